@@ -1,0 +1,1 @@
+"""Chips and boards, with their limits and costs."""

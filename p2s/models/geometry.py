@@ -1,0 +1,38 @@
+"""Geometry for networks, as opaque operators that run the kernels which programs run."""
+
+import torch
+from torch import Tensor
+
+from p2s.pointcloud import neighbours, sampling
+
+
+@torch.library.custom_op("p2s::farthest_points", mutates_args=())
+def farthest_points(clouds: Tensor, count: int) -> Tensor:
+    """Indices [B, count] of evenly spread points in `clouds` [B, N, 3]."""
+    chosen = sampling.farthest_points(clouds.contiguous().numpy(force=True), count)
+    return torch.from_numpy(chosen).to(clouds.device)
+
+
+@farthest_points.register_fake
+def _(clouds: Tensor, count: int) -> Tensor:
+    return clouds.new_empty((clouds.shape[0], count), dtype=torch.int64)
+
+
+@torch.library.custom_op("p2s::nearest", mutates_args=())
+def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
+    """Indices [B, M, count] of the points nearest to each of `queries` [B, M, 3], nearest first."""
+    arrays = (tensor.contiguous().numpy(force=True) for tensor in (clouds, queries))
+    return torch.from_numpy(neighbours.nearest(*arrays, count=count)).to(clouds.device)
+
+
+@nearest.register_fake
+def _(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
+    return clouds.new_empty((*queries.shape[:2], count), dtype=torch.int64)
+
+
+def gather(values: Tensor, indices: Tensor) -> Tensor:
+    """Pick rows of `values` [..., B, N, C] by `indices` [B, *S], giving [..., B, *S, C]."""
+    batch, points = values.shape[-3:-1]
+    starts = torch.arange(batch, device=indices.device) * points
+    rows = indices.flatten(1) + starts[:, None]
+    return values.flatten(-3, -2).index_select(-2, rows.flatten()).unflatten(-2, indices.shape)

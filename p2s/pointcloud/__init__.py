@@ -1,0 +1,1 @@
+"""Reading, writing, normalising and sampling point clouds."""

@@ -1,0 +1,1 @@
+"""The integer program: its graph, its circuit, its arithmetic and its file."""

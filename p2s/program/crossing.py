@@ -1,0 +1,69 @@
+"""How the host's float tensors become the chip's integers, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from p2s.program.graph import Input
+from p2s.program.reference import check_range
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the steps, rows and channels lie in a host tensor.
+
+    `factors` splits the tensor's elements, in memory order, into axes; `order` then lists the step
+    axis, the row axes and the channel axis. A size of -1 varies from run to run.
+    """
+
+    shape: tuple[int, ...]
+    factors: tuple[int, ...]
+    order: tuple[int, ...]
+
+    def to_chip(self, tensor: np.ndarray) -> np.ndarray:
+        moved = tensor.reshape(self.factors).transpose(self.order)
+        return moved.reshape(moved.shape[0], -1, moved.shape[-1])
+
+    def to_host(self, value: np.ndarray) -> np.ndarray:
+        split = value.reshape([self.factors[axis] for axis in self.order])
+        return split.transpose(np.argsort(self.order)).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Send:
+    """Feeds a segment's input `node` with `round(tensor × scale)`, a scale for each channel.
+
+    Each row is sent `repeat` times, and a tensor with one step is held for all of them.
+    """
+
+    tensor: str
+    node: str
+    layout: Layout
+    scale: np.ndarray
+    repeat: int = 1
+
+    def encode(self, tensor: np.ndarray, node: Input, steps: int) -> np.ndarray:
+        value = self.layout.to_chip(tensor)
+        if node.graded:
+            value = np.rint(value * self.scale)
+            check_range(node.name, "input", value, node.low, node.high)
+        value = value.astype(np.int32 if node.graded else np.uint8, order="C", copy=False)
+        if self.repeat > 1:
+            value = value.repeat(self.repeat, axis=1)
+        return np.broadcast_to(value, (steps, *value.shape[1:]))
+
+
+@dataclass(frozen=True, eq=False)
+class Receive:
+    """Makes the host's `tensor` from a segment's output: `node × unit + offset`, by channel."""
+
+    node: str
+    tensor: str
+    layout: Layout
+    unit: np.ndarray
+    offset: np.ndarray
+
+    def decode(self, value: np.ndarray) -> np.ndarray:
+        real = np.multiply(value, self.unit, dtype=np.float32)
+        real += self.offset
+        return np.ascontiguousarray(self.layout.to_host(real))

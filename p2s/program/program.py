@@ -1,0 +1,119 @@
+"""A compiled program: host stages and chip segments in the order that they run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from p2s.files import PathLike
+from p2s.pointcloud.preprocess import Preprocessing
+from p2s.program.crossing import Receive, Send
+from p2s.program.graph import Segment
+
+
+@dataclass(frozen=True, eq=False)
+class FloatStage:
+    """Float layers on the host, as a serialised ONNX model."""
+
+    model: bytes
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class KernelStage:
+    """One of `p2s.program.kernels` on the host."""
+
+    kernel: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    settings: dict[str, int | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class ChipStage:
+    """A segment, with the host tensors that enter and leave it.
+
+    `rows` is its row count for a typical cloud, and `lanes` the number of rows that the mapper
+    chose to run side by side.
+    """
+
+    segment: Segment
+    sends: tuple[Send, ...]
+    receives: tuple[Receive, ...]
+    rows: int
+    lanes: int = 1
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(send.tensor for send in self.sends)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(receive.tensor for receive in self.receives)
+
+
+Stage = FloatStage | KernelStage | ChipStage
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One of a program's inputs. A size of -1 is the number of clouds in a batch."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class HostNode:
+    """A part of the model that stays on the host, and its multiply-adds for one cloud."""
+
+    name: str
+    reason: str
+    macs: int = 0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How closely a chip layer follows the source model on the samples, given the same input.
+
+    `shared` is the share of the two versions' spikes that both of them fire.
+    """
+
+    layer: str
+    shared: float
+    firing_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What `p2s.compile` returns, and what a `.p2s` file holds.
+
+    With `preprocessing`, the first input is a batch of prepared clouds; without it, the caller's
+    arrays are handed over as they are. `target` is the whole hardware profile, so that the file
+    stands alone.
+    """
+
+    name: str
+    task: Literal["classify", "segment", "tensor"]
+    inputs: tuple[Tensor, ...]
+    output: str
+    stages: tuple[Stage, ...]
+    target: dict[str, Any]
+    classes: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = None
+    host_nodes: tuple[HostNode, ...] = ()
+    agreement: tuple[Agreement, ...] = ()
+
+    @property
+    def chip_stages(self) -> tuple[ChipStage, ...]:
+        return tuple(stage for stage in self.stages if isinstance(stage, ChipStage))
+
+    @property
+    def batched(self) -> bool:
+        """Whether one pass takes any number of clouds, each with the same number of rows."""
+        return self.inputs[0].shape[:1] == (-1,)
+
+    def save(self, path: PathLike) -> None:
+        from p2s.program.storage import save
+
+        save(self, path)

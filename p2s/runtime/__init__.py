@@ -1,0 +1,1 @@
+"""Sessions, streaming, back ends and energy. Never imports torch."""
