@@ -1,0 +1,70 @@
+"""Compiling kernels with numba: once for each machine, and never in silence."""
+
+import re
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core import event
+
+_ROOT = Path(__file__).parents[2]
+
+inline = njit(
+    forceinline=True,
+    error_model="numpy",
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
+"""For a part of a kernel. It allocates nothing, and Python cannot call it."""
+
+routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+"""As `inline`, for a part that is too large to copy into its callers."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, release the GIL in it, and keep it between runs."""
+    # numba notices edits to the function's own file alone, but names its cache after the function.
+    sources = b"".join(_source(module) for module in sorted(_imports(function.__module__)))
+    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return njit(**options)(function)
+
+
+@cache
+def _source(module: str) -> bytes:
+    path = _ROOT.joinpath(*module.split("."))
+    return (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
+
+
+def _imports(module: str) -> set[str]:
+    """`module`, and the modules of p2s that it takes names from, however indirectly."""
+    names = re.findall(r"^from (p2s\.[\w.]+) import", _source(module).decode(), re.MULTILINE)
+    return {module}.union(*map(_imports, names))
+
+
+class _Announcer(event.Listener):
+    announced = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("p2s.") and not self.announced:
+            self.announced = True
+            print(
+                "p2s: compiling kernels for this processor. This takes up to half a minute, "
+                "and later runs reuse them.",
+                file=sys.stderr,
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

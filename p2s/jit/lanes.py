@@ -1,0 +1,137 @@
+"""Operations on vectors that Python has no operator for, and on the bits of their masks."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from p2s.jit.vector import VectorType, common_type, convert, shuffle
+
+
+def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
+    """Call the LLVM intrinsic `name` in its version for `vector`."""
+    suffix = f"v{vector.type.count}{vector.type.element.intrinsic_name}"
+    kind = ir.FunctionType(result, [vector.type])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, [vector])
+
+
+@intrinsic(prefer_literal=True)
+def full(typing: Any, value: Any, dtype: Any, lanes: Any) -> Any:
+    """`value` in every lane."""
+    kind = VectorType(dtype.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return convert(context, builder, values[0], value, kind)
+
+    return kind(value, dtype, lanes), emit
+
+
+@intrinsic
+def cast(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Each lane as a `dtype`."""
+    kind = VectorType(dtype.dtype, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return convert(context, builder, values[0], vector, kind)
+
+    return kind(vector, dtype), emit
+
+
+@intrinsic
+def view(typing: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of `dtype`, which may be more or fewer."""
+    kind = VectorType(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(kind))
+
+    return kind(vector, dtype), emit
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    kind = common_type(chosen, other)
+    assert kind is not None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values[1:], (chosen, other), strict=True)
+        return builder.select(values[0], *(convert(context, builder, *p, kind) for p in pairs))
+
+    return kind(mask, chosen, other), emit
+
+
+@intrinsic
+def join(typing: Any, first: Any, second: Any) -> Any:
+    """The lanes of `first`, then those of `second`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return shuffle(builder, values[0], values[1], range(2 * first.lanes))
+
+    return VectorType(first.dtype, 2 * first.lanes)(first, first), emit
+
+
+@intrinsic
+def add_pairs(typing: Any, vector: Any) -> Any:
+    """The sum of each even lane and the next."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = (range(start, vector.lanes, 2) for start in (0, 1))
+        return builder.add(*(shuffle(builder, values[0], values[0], half) for half in halves))
+
+    return VectorType(vector.dtype, vector.lanes // 2)(vector), emit
+
+
+@intrinsic
+def rint(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "rint", values[0].type, values[0])
+
+    return vector(vector), emit
+
+
+def _reduction(extreme: str) -> Any:
+    @intrinsic
+    def reduce(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            sort = "f" if vector.floating else "s" if vector.signed else "u"
+            name = f"vector.reduce.{sort}{extreme}"
+            return _call(builder, name, values[0].type.element, values[0])
+
+        return vector.dtype(vector), emit
+
+    return reduce
+
+
+least = _reduction("min")
+greatest = _reduction("max")
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask of up to 64 lanes as an int64, the first lane lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit, or 64 if there is none."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit

@@ -1,0 +1,95 @@
+"""Moving vectors to and from memory. Nothing here checks a bound.
+
+A `place` is a contiguous array or a pointer, indexed by element, and `lanes` must be a constant.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from p2s.jit.vector import VectorType, convert
+
+Pointer = Any
+"""Marks a pointer in a kernel's annotations."""
+
+
+def _element(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """The address of `place[index]`, which are a call's first two arguments."""
+    place, index = values[:2]
+    if isinstance(signature.args[0], types.Array):
+        place = context.make_array(signature.args[0])(context, builder, place).data
+    return builder.gep(place, [context.cast(builder, index, signature.args[1], types.intp)])
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, dtype: Any) -> Any:
+    """The memory at the integer `address`, as elements of `dtype`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.dtype)(types.intp, dtype), emit
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, place: Any, index: Any, lanes: Any) -> Any:
+    """`place[index : index + lanes]`"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        address = _element(context, builder, signature, values)
+        return builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+
+    return VectorType(place.dtype, lanes.literal_value)(place, index, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, place: Any, index: Any, vector: Any) -> Any:
+    """`place[index : index + lanes] = vector`, converted to the place's type."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        value = convert(context, builder, values[2], vector, VectorType(place.dtype, vector.lanes))
+        address = _element(context, builder, signature, values)
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    return types.void(place, index, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_mask(typing: Any, address: Any, lanes: Any) -> Any:
+    """The mask that `store_mask` left at the integer `address`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = builder.inttoptr(values[0], ir.IntType(lanes.literal_value).as_pointer())
+        mask = context.get_value_type(signature.return_type)
+        return builder.bitcast(builder.load(place, align=1), mask)
+
+    return VectorType(types.boolean, lanes.literal_value)(types.intp, lanes), emit
+
+
+@intrinsic
+def store_mask(typing: Any, address: Any, mask: Any) -> Any:
+    """Write one bit for each lane at the integer `address`, the first lane lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        word = builder.bitcast(values[1], ir.IntType(mask.lanes))
+        builder.store(word, builder.inttoptr(values[0], word.type.as_pointer()), align=1)
+
+    return types.void(types.intp, mask), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start fetching the cache line at the integer `address`, which need not be valid."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = builder.inttoptr(values[0], cgutils.voidptr_t)
+        for_reading, keep, is_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch")
+        builder.call(function, [place, for_reading, keep, is_data])
+
+    return types.void(types.intp), emit
