@@ -35,10 +35,8 @@ def load_target(target: PathLike | Target) -> Target:
         what = fault["msg"].removeprefix("Value error, ")
         raise TargetError(": ".join(filter(None, (str(target), where, what)))) from error
     for key, _, field in loaded.figures():
-        if units.get(key, "") != unit_of(field):
-            raise TargetError(
-                f'{target}: {key} has the unit "{units.get(key, "")}"; give it in "{unit_of(field)}"'
-            )
+        if (given := units[key]) != (unit := unit_of(field)):
+            raise TargetError(f'{target}: {key} has the unit "{given}"; give it in "{unit}"')
     return loaded
 
 
