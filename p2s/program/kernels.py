@@ -7,12 +7,16 @@ arguments, through which models call it and the compiler sees it.
 from collections.abc import Callable
 from typing import Any
 
-from p2s.pointcloud import neighbours, sampling
+from p2s.pointcloud import aggregate, grid, neighbours, sampling
 from p2s.program import host_neurons
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "delay": host_neurons.delay,
     "farthest_points": sampling.farthest_points,
     "fire": host_neurons.fire,
+    "grid_subsample": grid.grid_subsample,
+    "kernel_point_sum": aggregate.kernel_point_sum,
     "nearest": neighbours.nearest,
+    "pool_neighbours": aggregate.pool_neighbours,
+    "radius_neighbours": grid.radius_neighbours,
 }

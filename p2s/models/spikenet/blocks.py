@@ -1,0 +1,66 @@
+"""SpikeNet's blocks. Features are [..., points, channels], time first where the preset keeps it."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from p2s.models.layers import LinearNorm
+from p2s.models.spikenet.attention import SVMT
+from p2s.models.spikenet.config import BlockName, EncoderConfig
+
+
+class SpikingConv(nn.Module):
+    """Fire, map and normalise, once for each step from one of `widths` to the next."""
+
+    def __init__(self, config: EncoderConfig, *widths: int) -> None:
+        super().__init__()
+        self.config = config
+        self.neurons = nn.ModuleList(config.make_neuron() for _ in widths[1:])
+        self.maps = nn.ModuleList(LinearNorm(*pair) for pair in pairwise(widths))
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.config.enter_block(features)
+        for neuron, linear in zip(self.neurons, self.maps, strict=True):
+            features = linear(neuron(features))
+        return self.config.leave_block(features)
+
+
+class Residual(SpikingConv):
+    """A membrane shortcut around `depth` spiking layers."""
+
+    def __init__(self, config: EncoderConfig, width: int, depth: int) -> None:
+        super().__init__(config, *[width] * (depth + 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+def conv(inputs: int, outputs: int) -> nn.Module:
+    """Conv-BN-ReLU, which does not spike."""
+    return nn.Sequential(LinearNorm(inputs, outputs), nn.ReLU())
+
+
+def two_residual_layers(config: EncoderConfig, width: int) -> list[nn.Module]:
+    """A shortcut around each layer (equations 1 and 2), or one around both (equation 27)."""
+    if config.preset == "paper" and config.residual == "dssr":
+        return [Residual(config, width, 1), Residual(config, width, 1)]
+    return [Residual(config, width, 2)]
+
+
+def dssr(config: EncoderConfig, width: int) -> nn.Module:
+    """The dynamic sparse spiking residual, with the third layer that the published sizes imply."""
+    has_shortcut = config.preset == "released" and config.residual == "dssr"
+    first = Residual(config, width, 1) if has_shortcut else SpikingConv(config, width, width)
+    return nn.Sequential(first, *two_residual_layers(config, width))
+
+
+def make_block(name: BlockName, config: EncoderConfig, width: int) -> nn.Module:
+    match name:
+        case "dssr":
+            return dssr(config, width)
+        case "svmt":
+            return nn.Sequential(*(SVMT(config, width, mask) for mask in config.mask))
+        case "spiking_conv":
+            return SpikingConv(config, width, width)
+        case "conv":
+            return conv(width, width)

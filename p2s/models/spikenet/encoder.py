@@ -1,0 +1,77 @@
+"""SpikeNet's encoder: an embedding, then stages that each group, transform and pool."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from p2s.errors import ModelError
+from p2s.models.geometry import farthest_points, gather, nearest
+from p2s.models.spikenet.blocks import conv, make_block
+from p2s.models.spikenet.config import EncoderConfig
+
+
+class Level(NamedTuple):
+    """Points [B, N, 3] and their features [..., B, N, C]."""
+
+    points: Tensor
+    features: Tensor
+
+
+class GAM(nn.Module):
+    """PointMLP's geometric affine module. It gives features [..., B, centres, neighbours, 2C]."""
+
+    def __init__(self, width: int, centres: int, neighbours: int) -> None:
+        super().__init__()
+        self.centres, self.neighbours = centres, neighbours
+        self.scale = nn.Parameter(torch.ones(width))
+        self.shift = nn.Parameter(torch.zeros(width))
+
+    def forward(self, level: Level) -> Level:
+        chosen = farthest_points(level.points, self.centres)
+        centres = gather(level.points, chosen)
+        own = gather(level.features, chosen).unsqueeze(-2)
+        offsets = gather(level.features, nearest(level.points, centres, self.neighbours)) - own
+        deviation = offsets.std(dim=(-3, -2, -1), keepdim=True)
+        affine = offsets * (self.scale / (deviation + 1e-5)) + self.shift
+        return Level(centres, torch.cat([affine, own.expand_as(affine)], dim=-1))
+
+
+class Stage(nn.Module):
+    """Equation 12. The first stage groups the embedding before it is repeated over time."""
+
+    def __init__(self, config: EncoderConfig, width: int, centres: int, first: bool) -> None:
+        super().__init__()
+        self.config, self.first = config, first
+        self.group = GAM(width, centres, config.neighbours)
+        self.local, self.pooled = (make_block(name, config, 2 * width) for name in config.blocks)
+
+    def forward(self, level: Level) -> Level:
+        centres, grouped = self.group(level)
+        if self.first:
+            grouped = self.config.enter_network(grouped)
+        return Level(centres, self.pooled(self.local(grouped).amax(dim=-2)))
+
+
+class Encoder(nn.Module):
+    """Gives the embedding, which has no time axis, and then each stage's output."""
+
+    def __init__(self, config: EncoderConfig, channels: int) -> None:
+        super().__init__()
+        self.fewest_points = max(config.centres, config.neighbours)
+        self.embedding = conv(channels, config.width)
+        self.stages = nn.ModuleList(
+            Stage(config, config.widths[index], centres, first=index == 0)
+            for index, centres in enumerate(config.stage_points)
+        )
+
+    def forward(self, clouds: Tensor) -> list[Level]:
+        if clouds.shape[1] < self.fewest_points:
+            raise ModelError(
+                f"SpikeNet got clouds of {clouds.shape[1]} points, and its first stage needs "
+                f"{self.fewest_points}; sample more points, or lower centres and neighbours"
+            )
+        levels = [Level(clouds[..., :3], self.embedding(clouds))]
+        for stage in self.stages:
+            levels.append(stage(levels[-1]))
+        return levels
