@@ -1,6 +1,25 @@
 """Layers for tensors that have their channels last."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
+
+from p2s.models import fused
+from p2s.models.neurons import LIF
+
+
+class Norm(nn.BatchNorm1d):
+    """Batch norm over every axis but the last. A negative `bias` starts neurons firing sparsely."""
+
+    def __init__(self, channels: int, bias: float = 0.0) -> None:
+        super().__init__(channels)
+        nn.init.constant_(self.bias, bias)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if fused.takes(values, self):
+            return fused.norm_fire(values, self, None)
+        return super().forward(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
 
 class LinearNorm(nn.Module):
@@ -9,11 +28,30 @@ class LinearNorm(nn.Module):
     def __init__(self, inputs: int, outputs: int, bias: float = 0.0) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs, bias=False)
-        self.norm = nn.BatchNorm1d(outputs)
-        nn.init.constant_(self.norm.bias, bias)
+        self.norm: Any = Norm(outputs, bias)  # None once folded
 
-    def forward(self, values: Tensor) -> Tensor:
-        return self.norm(self.linear(values.flatten(0, -2))).unflatten(0, values.shape[:-1])
+    def forward(self, values: Tensor, then: nn.Module | None = None) -> Tensor:
+        """`layer(x, neuron)` equals `neuron(layer(x))`, and trains faster in less memory."""
+        mixed = self.linear(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
+        if isinstance(then, LIF):
+            return then(mixed, self.norm)
+        normed = mixed if self.norm is None else self.norm(mixed)
+        return normed if then is None else then(normed)
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """Replace the norm, at its running statistics, by scaled weights and a bias."""
+        if self.norm is None:
+            return
+        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
+        self.linear.weight.mul_(scale[:, None])
+        self.linear.bias = nn.Parameter(self.norm.bias - self.norm.running_mean * scale)
+        self.norm = None
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}linear.bias" in state:
+            self.fold()
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def repeat_steps(values: Tensor, steps: int) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from p2s.errors import ModelError
+from p2s.models import fused
 from p2s.models.surrogates import SURROGATES, SurrogateName
 from p2s.program import host_neurons
 
@@ -28,7 +30,11 @@ def _(current: Tensor, *settings: float) -> Tensor:
 
 
 class LIF(nn.Module):
-    """`v ← (1 − decay)·v + gain·input`, with a spike wherever `v ≥ threshold`."""
+    """`v ← (1 − decay)·v + gain·input`, with a spike wherever `v ≥ threshold`.
+
+    `spread` widens the surrogate and keeps its area. With "slayer" the gradient passes through a
+    reset as it does in SLAYER; with the others a reset stops it, as SpikingJelly's `detach_reset`.
+    """
 
     def __init__(
         self,
@@ -36,27 +42,58 @@ class LIF(nn.Module):
         surrogate: SurrogateName = "slayer",
         decay: float = 0.5,
         gain: float = 0.5,
+        spread: float = 1.0,
     ) -> None:
         super().__init__()
+        if surrogate not in SURROGATES:
+            raise ModelError(f"the surrogate is {surrogate!r}; use one of {', '.join(SURROGATES)}")
         self.threshold, self.surrogate, self.decay, self.gain = threshold, surrogate, decay, gain
+        self.spread = spread
 
-    def forward(self, current: Tensor) -> Tensor:
+    def extra_repr(self) -> str:
+        return f"threshold={self.threshold}, surrogate={self.surrogate}, decay={self.decay}"
+
+    def forward(self, current: Tensor, norm: nn.BatchNorm1d | None = None) -> Tensor:
+        """Spikes for `current`, or for `norm(current)`: in training the two run as one kernel."""
+        if norm is not None and not fused.takes(current, norm):
+            current, norm = norm(current), None
+        if fused.takes(current, norm):
+            return fused.norm_fire(current, norm, self._dynamics())
         if self.gain != 1:
             current = current * self.gain
         if torch.compiler.is_exporting():
             return fire(current, self.threshold, self.decay, 1.0, False)
-        voltage, spikes = torch.zeros_like(current[0]), []
+        return self._step_by_step(current)
+
+    def _dynamics(self) -> fused.Dynamics:
+        numbers = (self.threshold, 1 - self.decay, self.gain, self.spread)
+        threshold, keep, gain, spread = map(float, numbers)
+        return fused.Dynamics(threshold, keep, gain, spread, list(SURROGATES).index(self.surrogate))
+
+    def _step_by_step(self, current: Tensor) -> Tensor:
+        """The definition, which the fused kernels are tested against."""
+        spikes: list[Tensor] = []
+        voltage = current[0]
         for now in current:
-            voltage = voltage * (1 - self.decay) + now
+            voltage = self._after(voltage, spikes[-1].detach()) + now if spikes else now
             fired = (voltage >= self.threshold).to(voltage.dtype)
-            slope = SURROGATES[self.surrogate](voltage.detach() - self.threshold)
-            spikes.append(fired + slope * (voltage - voltage.detach()))
-            voltage = voltage * (1 - fired)
-        return torch.stack(spikes)
+            if voltage.requires_grad:
+                excess = (voltage.detach() - self.threshold) / self.spread
+                slope = SURROGATES[self.surrogate](excess) / self.spread
+                fired = fired + (slope * (voltage - voltage.detach())).to(fired.dtype)
+            spikes.append(fired)
+        return torch.stack(spikes) if len(spikes) > 1 else spikes[0][None]
+
+    def _after(self, voltage: Tensor, fired: Tensor) -> Tensor:
+        """What reset and leak leave of `voltage` for the next step."""
+        lost = voltage.detach() if self.surrogate == "slayer" else voltage
+        return (voltage - lost * fired) * (1 - self.decay)
 
 
 class IF(LIF):
     """Integrate and fire: no leak."""
 
-    def __init__(self, threshold: float = 1.0, surrogate: SurrogateName = "slayer") -> None:
-        super().__init__(threshold, surrogate, decay=0.0, gain=1.0)
+    def __init__(
+        self, threshold: float = 1.0, surrogate: SurrogateName = "slayer", spread: float = 1.0
+    ) -> None:
+        super().__init__(threshold, surrogate, decay=0.0, gain=1.0, spread=spread)

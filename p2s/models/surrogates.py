@@ -1,4 +1,7 @@
-"""Stand-ins for a spike's derivative, as functions of the voltage's excess over the threshold."""
+"""Stand-ins for a spike's derivative, as functions of the voltage's excess over the threshold.
+
+Each has unit area and peaks at 1.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,18 +11,20 @@ import torch
 from torch import Tensor
 
 
-def slayer(excess: Tensor, width: float = 0.5) -> Tensor:
-    """SLAYER's exponential, of unit area."""
-    return torch.exp(-excess.abs() / width) / (2 * width)
+def slayer(excess: Tensor) -> Tensor:
+    """SLAYER's exponential, with a time constant of one half."""
+    return torch.exp(-2 * excess.abs())
 
 
-def arctan(excess: Tensor, alpha: float = 2.0) -> Tensor:
-    return alpha / 2 / (1 + (math.pi / 2 * alpha * excess) ** 2)
+def arctan(excess: Tensor) -> Tensor:
+    """The slope of an arctangent, with SpikingJelly's α = 2."""
+    return 1 / (1 + (math.pi * excess) ** 2)
 
 
-def sigmoid(excess: Tensor, alpha: float = 4.0) -> Tensor:
-    smooth = torch.sigmoid(alpha * excess)
-    return alpha * smooth * (1 - smooth)
+def sigmoid(excess: Tensor) -> Tensor:
+    """The slope of a sigmoid, with SpikingJelly's α = 4."""
+    smooth = torch.sigmoid(4 * excess)
+    return 4 * smooth * (1 - smooth)
 
 
 SurrogateName = Literal["slayer", "arctan", "sigmoid"]

@@ -1,0 +1,146 @@
+"""StreamNet: a classifier that crosses to the chip once and back once.
+
+The host cuts a cloud into patches and codes them as spikes. Patch after patch streams through the
+whole spiking encoder, and only spike counts come back.
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from p2s.models.geometry import farthest_points, gather, nearest
+from p2s.models.layers import LinearNorm, Norm, repeat_steps
+from p2s.models.network import Config, Network
+from p2s.models.neurons import IF
+from p2s.models.surrogates import SurrogateName
+
+SPARSE, RARE = -0.8, -1.5
+"""Starting biases: for most neurons, and for those whose spikes are pooled."""
+
+
+class StreamNetConfig(Config):
+    patches: PositiveInt = 64
+    neighbours: PositiveInt = 16
+    radii: tuple[PositiveFloat, ...] = (0.2, 0.5)
+    """Balls about each centre whose density, mean and covariance describe the patch."""
+    point_code: tuple[PositiveInt, PositiveInt] = (32, 64)
+    """Widths of the host's hidden layer and of its spikes, for each neighbour."""
+    patch_code: tuple[PositiveInt, PositiveInt] = (128, 128)
+    """The same for each patch."""
+    local: PositiveInt = 96
+    width: PositiveInt = 256
+    shortcuts: NonNegativeInt = 2
+    features: PositiveInt = 512
+    head: PositiveInt = 256
+    dropout: float = Field(0.3, ge=0, lt=1)
+    steps: PositiveInt = 1
+    neuron: Literal["if", "relu"] = "if"
+    """With "relu" the network is its own non-spiking control, or a teacher."""
+    surrogate: SurrogateName = "slayer"
+    spread: PositiveFloat = 1.0
+
+
+class StreamNet(Network):
+    config_type = StreamNetConfig
+
+    def __init__(self, config: StreamNetConfig, channels: int, classes: int) -> None:
+        super().__init__(config, channels, classes)
+        self.point_code = Code(config, 3 + channels, *config.point_code)
+        self.patch_code = Code(config, 15 + 10 * len(config.radii), *config.patch_code)
+        self.local = Layer(config, config.point_code[1], config.local, RARE)
+        self.join = LinearNorm(config.local + config.patch_code[1], config.width, SPARSE)
+        self.shortcuts = nn.ModuleList(Shortcut(config) for _ in range(config.shortcuts))
+        self.neuron = make_neuron(config)
+        self.features = Layer(config, config.width, config.features, RARE)
+        self.head = nn.Sequential(
+            Norm(config.features),
+            nn.Dropout(config.dropout),
+            LinearNorm(config.features, config.head),
+            nn.ReLU(),
+            nn.Dropout(config.dropout),
+            nn.Linear(config.head, classes),
+        )
+
+    def forward(self, clouds: Tensor) -> Tensor:
+        config, points = self.config, clouds[..., :3]
+        centres = gather(points, farthest_points(points, config.patches))
+        near = gather(clouds, nearest(points, centres, config.neighbours))
+        offsets = near[..., :3] - centres[:, :, None]
+        point_spikes = self.point_code(torch.cat([5 * offsets, near], -1))
+        patch_spikes = self.patch_code(describe_patches(points, centres, config.radii))
+
+        local = self.local(point_spikes).amax(-2)
+        membrane = self.join(torch.cat([local, patch_spikes], -1))
+        for shortcut in self.shortcuts:
+            membrane = shortcut(membrane)
+        counts = self.features(self.neuron(membrane)).sum(-2)
+
+        return self.head(torch.log1p(counts.sum(0)))
+
+
+def make_neuron(config: StreamNetConfig) -> nn.Module:
+    return IF(1.0, config.surrogate, config.spread) if config.neuron == "if" else nn.ReLU()
+
+
+class Layer(LinearNorm):
+    """Weights, norm and neuron."""
+
+    def __init__(self, config: StreamNetConfig, inputs: int, outputs: int, bias: float) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.neuron = make_neuron(config)
+
+    def forward(self, values: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(values, self.neuron)
+
+
+class Code(nn.Module):
+    """The host's float layers, from real features to spikes [T, ...]."""
+
+    def __init__(self, config: StreamNetConfig, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.steps = config.steps
+        self.hidden = LinearNorm(inputs, hidden)
+        self.output = Layer(config, hidden, outputs, SPARSE)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.output(repeat_steps(self.hidden(features).relu(), self.steps))
+
+
+class Shortcut(nn.Module):
+    """A membrane shortcut: what the neurons make of a potential is added to it."""
+
+    def __init__(self, config: StreamNetConfig) -> None:
+        super().__init__()
+        self.neuron = make_neuron(config)
+        self.layer = LinearNorm(config.width, config.width)
+
+    def forward(self, membrane: Tensor) -> Tensor:
+        return membrane + self.layer(self.neuron(membrane))
+
+
+def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) -> Tensor:
+    """[B, M, 15 + 10·radii]: each centre, the cloud's extent and spread, and the shape nearby."""
+    with torch.autocast(points.device.type, enabled=False):
+        powers = torch.cat([torch.ones_like(points[..., :1]), points, _products(points)], -1)
+        whole = torch.cat([centres.amin(1), centres.amax(1), 4 * powers[..., 4:].mean(1)], -1)
+        parts = [centres, whole[:, None].expand(-1, centres.shape[1], -1)]
+        lifted = torch.cat([points, powers[..., :1], (points * points).sum(-1, keepdim=True)], -1)
+        for radius in radii:
+            # One product gives radius² − distance², the weight of a point inside the ball.
+            reach = radius**2 - (centres * centres).sum(-1, keepdim=True)
+            ball = torch.cat([2 * centres, reach, -torch.ones_like(reach)], -1)
+            sums = (ball @ lifted.mT).relu_() @ powers
+            mass, moments = sums[..., :1], sums[..., 1:] / sums[..., :1]
+            mean, squares = moments[..., :3], moments[..., 3:]
+            density = torch.log(mass * (8 / (points.shape[1] * radius**4))) / 2
+            covariance = (squares - _products(mean)) * (8 / radius**2)
+            parts += [density, (mean - centres) * (3 / radius), covariance]
+        return torch.cat(parts, -1)
+
+
+def _products(vectors: Tensor) -> Tensor:
+    """xx, yy, zz, xy, yz and zx."""
+    turned = torch.cat([vectors[..., 1:], vectors[..., :1]], -1)
+    return torch.cat([vectors * vectors, vectors * turned], -1)
