@@ -1,0 +1,91 @@
+"""LAS and LAZ through laspy."""
+
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from p2s.errors import CloudError, OutputError
+from p2s.pointcloud.cloud import Cloud, check_count, check_length, make_cloud
+from p2s.pointcloud.formats.columns import scaled
+
+CHUNK_BYTES = 32 << 20
+RGB = ("red", "green", "blue")
+
+
+def read_las(path: Path) -> Cloud:
+    _check_layout(path)
+    # The parallel decompressor trusts the file's chunk table, and aborts the process if it lies.
+    with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
+        header = reader.header
+        count, size = header.point_count, header.point_format.size
+        check_count(count)
+        if not header.are_points_compressed:
+            held = (path.stat().st_size - header.offset_to_point_data) // size
+            check_length(min(held, count), count)
+        points, colours, intensities = [], [], []
+        for chunk in reader.chunk_iterator(CHUNK_BYTES // size):
+            points.append(np.stack([chunk.x, chunk.y, chunk.z], axis=1))
+            intensities.append(chunk.intensity.copy())
+            if "red" in header.point_format.dimension_names:
+                colours.append(np.stack([chunk[name] for name in RGB], axis=1))
+    check_length(sum(map(len, points)), count)
+    parts = {"intensity": intensities, "colour": colours}
+    features = scaled({name: np.concatenate(chunks) for name, chunks in parts.items() if chunks})
+    return make_cloud(np.concatenate(points) if points else [], None, **features)
+
+
+def _check_layout(path: Path) -> None:
+    """laspy and lazrs loop over, or allocate, as many records as these counts claim."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(105)
+        if head[:4] != b"LASF":
+            raise CloudError("it does not start with LASF, so it is not a LAS or LAZ file")
+        start, records, point_format = struct.unpack_from("<IIB", head, 96)
+        check_length(min(size, start), start, "bytes of header")
+        check_length(min(start // 54, records), records, "variable-length records")
+        if point_format & 0x80:
+            file.seek(start)
+            (table,) = struct.unpack("<q", file.read(8))
+            if table == -1:  # written to a pipe: the offset comes last
+                file.seek(-8, 2)
+                (table,) = struct.unpack("<q", file.read(8))
+            check_length(min(size, table + 8), table + 8, "bytes")
+            file.seek(table + 4)
+            (chunks,) = struct.unpack("<I", file.read(4))
+            check_length(min(size // 20, chunks), chunks, "compressed chunks")
+
+
+def write_las(
+    path: Path, cloud: Cloud, labels: np.ndarray, classes: Sequence[str], source: Path | None
+) -> None:
+    """Labels go in `classification`. A LAS `source` keeps its other fields and its map projection."""
+    if len(classes) > 256:
+        raise OutputError(f"LAS holds 256 classes, and the model has {len(classes)}; write PLY")
+    las = laspy.read(source) if source else _new_las(cloud)
+    if len(classes) > 32 and las.point_format.id < 6:  # the older formats have five bits
+        coloured = "red" in las.point_format.dimension_names
+        las = laspy.convert(las, point_format_id=7 if coloured else 6)
+    las.classification = labels.astype(np.uint8)
+    names = "\n".join(classes).encode()
+    kept = [record for record in las.vlrs if record.user_id not in ("p2s", "copc")]
+    las.vlrs = [*kept, laspy.VLR("p2s", 1, "class names, one a line", names)]
+    if las.evlrs:
+        las.evlrs[:] = [record for record in las.evlrs if record.user_id != "copc"]
+    las.write(path)
+
+
+def _new_las(cloud: Cloud) -> laspy.LasData:
+    header = laspy.LasHeader(version="1.4", point_format=7 if "colour" in cloud.features else 6)
+    header.offsets = np.floor(cloud.points.min(axis=0))
+    extent = max(float((cloud.points.max(axis=0) - header.offsets).max()), 1)
+    header.scales = np.full(3, 10 ** np.ceil(np.log10(extent / 2e9)))  # as fine as 31 bits allow
+    las = laspy.LasData(header)
+    las.x, las.y, las.z = cloud.points.T
+    for feature, names in (("colour", RGB), ("intensity", ("intensity",))):
+        for name, values in zip(names, cloud.features.get(feature, np.empty(0)).T, strict=False):
+            las[name] = (values.clip(0, 1) * 65535).round().astype(np.uint16)
+    return las

@@ -1,0 +1,88 @@
+"""OFF, OBJ and STL through trimesh, with the checks on length that it leaves out."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from trimesh.exchange.obj import load_obj
+from trimesh.exchange.off import load_off
+from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
+from trimesh.geometry import triangulate_quads
+
+from p2s.errors import CloudError
+from p2s.pointcloud.cloud import Cloud, check_count, check_length, make_cloud
+from p2s.pointcloud.formats.columns import scaled
+
+
+def read_off(path: Path) -> Cloud:
+    text = re.sub("#.*", "", _text(path))
+    header = re.match(r"\s*C?N?OFF\s*(\d+)[ \t]+(\d+).*", text)  # ModelNet fuses OFF and the counts
+    if header is None:
+        raise CloudError("it does not start with OFF and its counts, so it is not an OFF file")
+    vertices, faces = int(header[1]), int(header[2])
+    check_count(vertices)
+    lines = [line for line in text[header.end() :].splitlines() if line.strip()]
+    check_length(min(len(lines), vertices), vertices)
+    if faces:
+        check_face_lines(lines[vertices : vertices + faces], faces)
+    return _joined(load_off(io.StringIO(text)))
+
+
+def read_obj(path: Path) -> Cloud:
+    # Without texture and normal indices, trimesh keeps the vertices as the file has them.
+    text = re.sub(r"(?<=\d)/[-\d/]*", "", _text(path))
+    return _joined(
+        load_obj(io.StringIO(text), group_material=False, skip_materials=True, maintain_order=True)
+    )
+
+
+def read_stl(path: Path) -> Cloud:
+    with path.open("rb") as file:
+        head = file.read(512)
+        declared, size = int.from_bytes(head[80:84], "little"), path.stat().st_size
+        if b"\0" in head or size == 84 + 50 * declared:
+            check_count(declared)
+            check_length(min(max(size - 84, 0) // 50, declared), declared, "triangles")
+            file.seek(0)
+            return _joined(load_stl_binary(io.BytesIO(file.read(84 + 50 * declared))))
+    text = _text(path)
+    if "endsolid" not in text.rstrip().rpartition("\n")[2].lower():
+        raise CloudError("it does not end with `endsolid`; the file is cut short, or is not STL")
+    return _joined(load_stl_ascii(io.StringIO(text)))
+
+
+def check_face_lines(lines: Sequence[str] | Sequence[bytes], declared: int) -> None:
+    """A last line that stops before its own count of corners does not count."""
+    corners, *rest = lines[-1].split() if lines else ["0"]
+    torn = corners.isdigit() and len(rest) < int(corners)
+    check_length(min(len(lines) - torn, declared), declared, "faces")
+
+
+def triangles(polygons: Any) -> np.ndarray | None:
+    found = np.asarray(triangulate_quads(polygons), np.int64) if len(polygons) else np.empty(0)
+    return found.reshape(-1, 3) if found.size else None
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _joined(loaded: dict[str, Any]) -> Cloud:
+    """One cloud from all of a file's bodies."""
+    bodies = list(loaded.get("geometry", {"": loaded}).values())
+    if not bodies or any(np.shape(body.get("vertices"))[1:] != (3,) for body in bodies):
+        raise CloudError("there are no points")
+    starts = np.cumsum([0, *(len(body["vertices"]) for body in bodies)])
+    faces = [
+        found + start
+        for body, start in zip(bodies, starts, strict=False)
+        if (found := triangles(body.get("faces", []))) is not None
+    ]
+    features = {}
+    if all(body.get("vertex_colors") is not None for body in bodies):
+        features["colour"] = np.concatenate([body["vertex_colors"] for body in bodies])[:, :3]
+    points = np.concatenate([body["vertices"] for body in bodies])
+    return make_cloud(points, np.concatenate(faces) if faces else None, **scaled(features))

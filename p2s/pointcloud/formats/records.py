@@ -1,0 +1,50 @@
+"""Tables whose header has declared their row count and types, as in PLY and PCD."""
+
+import os
+from itertools import islice
+from typing import BinaryIO
+
+import numpy as np
+
+from p2s.errors import CloudError
+from p2s.pointcloud.cloud import check_count, check_length
+
+MAX_HEADER_LINES = 10_000
+
+
+def header_lines(file: BinaryIO, last: str) -> list[str]:
+    """The lines that are not blank, up to the one that starts with `last`."""
+    lines = []
+    for _ in range(MAX_HEADER_LINES):
+        if line := file.readline(1 << 16).decode("utf-8-sig", errors="replace").strip():
+            lines.append(line)
+        if line.startswith(last):
+            return lines
+    raise CloudError(f"its header has no {last} line; the file is cut short, or of another format")
+
+
+def bytes_left(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size - file.tell()
+
+
+def binary_records(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
+    check_count(count)
+    check_length(min(bytes_left(file) // dtype.itemsize, count), count)
+    return np.frombuffer(file.read(count * dtype.itemsize), dtype)
+
+
+def text_records(file: BinaryIO, dtype: np.dtype, count: int, last: bool = True) -> np.ndarray:
+    """Floats are read in double precision: headers say `float` above survey coordinates too.
+
+    If this is the file's `last` table, rows beyond `count` are an error as well.
+    """
+    check_count(count)
+    names = dtype.names or ()
+    wide = np.dtype([(n, np.float64 if dtype[n].kind == "f" else dtype[n]) for n in names])
+    rows = (line for line in file if not line.isspace())
+    blocks, found = [], 0
+    while lines := list(islice(rows, 1 << 16 if last else min(1 << 16, count - found))):
+        blocks.append(np.loadtxt(lines, wide, comments=None, ndmin=1))
+        found += len(lines)
+    check_length(found, count)
+    return np.concatenate(blocks) if blocks else np.empty(0, wide)

@@ -1,0 +1,101 @@
+"""Centring, scaling and thinning that look at coordinates alone, never at their order."""
+
+import numpy as np
+from numba import njit
+
+CELLS_PER_RADIUS = 1024
+# Flat faces often pass through the centre, and must not lie on the border between two cells.
+GRID_OFFSET = 0.381966
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _sphere(cloud: np.ndarray) -> tuple[float, float, float, float]:
+    """The centroid, and the inverse of the radius around it: NaN unless all is finite."""
+    # Summing offsets from one point keeps the digits of survey coordinates.
+    x0, y0, z0 = np.float64(cloud[0, 0]), np.float64(cloud[0, 1]), np.float64(cloud[0, 2])
+    x = y = z = 0.0
+    for row in range(len(cloud)):
+        x += cloud[row, 0] - x0
+        y += cloud[row, 1] - y0
+        z += cloud[row, 2] - z0
+    x, y, z = x0 + x / len(cloud), y0 + y / len(cloud), z0 + z / len(cloud)
+    farthest = 0.0
+    for row in range(len(cloud)):
+        squared = (cloud[row, 0] - x) ** 2 + (cloud[row, 1] - y) ** 2 + (cloud[row, 2] - z) ** 2
+        if squared > farthest:
+            farthest = squared
+    if not np.isfinite(x + y + z + farthest):
+        return x, y, z, np.nan
+    return x, y, z, 1 / np.sqrt(farthest) if farthest else 0.0
+
+
+@njit(cache=True, nogil=True)
+def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
+    """Centre and scale x, y, z of `clouds` [B, N, 3+] into `out`; false if one is not finite."""
+    for batch in range(len(clouds)):
+        cloud, unit = clouds[batch], out[batch]
+        x, y, z, scale = _sphere(cloud)
+        if np.isnan(scale):
+            return False
+        for row in range(len(cloud)):
+            unit[row, 0] = (cloud[row, 0] - x) * scale
+            unit[row, 1] = (cloud[row, 1] - y) * scale
+            unit[row, 2] = (cloud[row, 2] - z) * scale
+    return True
+
+
+@njit(cache=True, nogil=True)
+def _cell_hashes(cloud: np.ndarray) -> np.ndarray:
+    """A pseudo-random 32-bit number for each point, the same throughout a cell of a fine grid."""
+    x, y, z, scale = _sphere(cloud)
+    hashes = np.zeros(len(cloud), np.uint32)
+    if np.isnan(scale):
+        return hashes
+    scale *= CELLS_PER_RADIUS
+    shift = CELLS_PER_RADIUS + GRID_OFFSET
+    for row in range(len(cloud)):
+        key = np.uint64(
+            np.int64((cloud[row, 0] - x) * scale + shift) << 40
+            | np.int64((cloud[row, 1] - y) * scale + shift) << 20
+            | np.int64((cloud[row, 2] - z) * scale + shift)
+        )
+        key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's mixer
+        key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        hashes[row] = key >> np.uint64(32)
+    return hashes
+
+
+@njit(cache=True, nogil=True)
+def _one_per_cell(cloud: np.ndarray, hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of `rows`, which are sorted by hash, the one with the largest values for each hash."""
+    chosen, count = np.empty_like(rows), 0
+    for row in rows:
+        if count == 0 or hashes[row] != hashes[chosen[count - 1]]:
+            chosen[count] = row
+            count += 1
+            continue
+        for column in range(cloud.shape[1]):
+            gap = cloud[row, column] - cloud[chosen[count - 1], column]
+            if gap > 0:
+                chosen[count - 1] = row
+            if gap != 0:
+                break
+    return chosen[:count]
+
+
+def random_rows(cloud: np.ndarray, count: int) -> np.ndarray:
+    """`count` rows of `cloud` [N, 3+], as if drawn at random, with repeats only if it is too small.
+
+    The draw takes the grid cells with the lowest hashes. So it ignores order, position, unit and
+    duplicate points, and rounding the coordinates changes only the few points that change cells.
+    """
+    if len(cloud) == count:
+        return np.arange(count)
+    hashes = _cell_hashes(cloud)
+    share = 1.25 * count / len(cloud)
+    while True:
+        rows = np.flatnonzero(hashes <= int(min(share, 1) * 0xFFFFFFFF))
+        chosen = _one_per_cell(cloud, hashes, rows[hashes[rows].argsort()])
+        if len(chosen) >= count or share >= 1:
+            return np.resize(chosen, count)
+        share *= 4

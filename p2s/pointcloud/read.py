@@ -1,0 +1,167 @@
+"""Reading clouds from files, folders and standard input."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from p2s.errors import CloudError, P2SError
+from p2s.files import PathLike
+from p2s.pointcloud.cloud import Cloud
+from p2s.pointcloud.mesh import sample_surface, with_normals
+
+STDIN = "-"
+READERS = {  # extension: function in p2s.pointcloud.formats, which is imported on first use
+    "ply": "ply.read_ply",
+    "pcd": "pcd.read_pcd",
+    **dict.fromkeys(("las", "laz"), "las.read_las"),
+    "off": "meshes.read_off",
+    "obj": "meshes.read_obj",
+    "stl": "meshes.read_stl",
+    **dict.fromkeys(("xyz", "xyzn", "xyzrgb", "txt", "asc", "csv", "tsv", "pts"), "text.read_text"),
+    "npy": "arrays.read_npy",
+    "npz": "arrays.read_npz",
+    **dict.fromkeys(("h5", "hdf5"), "arrays.read_hdf5"),
+    "bin": "kitti.read_scan",
+}
+SIGNATURES = {  # for input that has no extension to go by
+    "ply": rb"\Aply\s",
+    "las": rb"\ALASF",
+    "npy": rb"\A\x93NUMPY",
+    "npz": rb"\APK\x03\x04",
+    "h5": rb"\A\x89HDF",
+    "pcd": rb"^FIELDS .*\nSIZE ",
+    "off": rb"^C?OFF[\s\d]",
+    "stl": rb"\A\s*solid",
+    "obj": rb"^v\s+[-+.\d]",
+    "txt": rb"\A[^\0]*\Z",
+}
+
+
+def read_points(path: PathLike, up: str | None = None) -> np.ndarray:
+    """Float64 [N, 3]: a file's finite points in its own order, or points on a mesh's surface."""
+    return read_cloud(path, up).points
+
+
+def read_cloud(path: PathLike, up: str | None = None, *, vertices: bool = False) -> Cloud:
+    """The cloud in a file, or on standard input for "-", turned so that its axis `up` becomes z.
+
+    `up` is z unless the file names another. A mesh is sampled by area, the same way every time,
+    unless its `vertices` are asked for.
+    """
+    clouds = read_clouds(path, up, vertices=vertices)
+    if len(clouds) != 1:
+        raise CloudError(f"{path}: it holds {len(clouds):,} clouds, and one was expected")
+    return clouds[0]
+
+
+def read_clouds(
+    path: PathLike, up: str | None = None, *, vertices: bool = False, format: str | None = None
+) -> "Clouds":
+    """Like `read_cloud`, for files that may hold a batch. `format` overrules the extension."""
+    name = "standard input" if path == STDIN else str(path)
+    with blaming(name), seekable(path) as file:
+        if not file.stat().st_size:
+            raise CloudError("the file is empty")
+        module, function = READERS[format or _format_of(file)].split(".")
+        found = getattr(import_module(f"p2s.pointcloud.formats.{module}"), function)(file)
+    stored = [found] if isinstance(found, Cloud) else found
+    return Clouds(name, stored, up or getattr(stored, "up", "z"), vertices)
+
+
+class Clouds:
+    """A file's clouds. Each is finished when it is asked for, so a bad one spoils no other."""
+
+    def __init__(self, source: str, stored: Sequence[Cloud], up: str, vertices: bool) -> None:
+        self.source, self.up, self._stored, self._vertices = source, up, stored, vertices
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, index: int) -> Cloud:
+        index = range(len(self))[index]
+        with blaming(self.source if len(self) == 1 else f"{self.source}[{index}]"):
+            cloud = self._stored[index]
+            finished = with_normals(cloud) if self._vertices else sample_surface(cloud)
+            return finished.upright(self.up)
+
+
+def cloud_files(paths: Iterable[PathLike]) -> Iterator[Path]:
+    """Each path, with a folder replaced by the visible cloud files in and below it, sorted."""
+    for path in map(Path, paths):
+        yield from _walk(path, frozenset()) if path.is_dir() else [path]
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:  # a link that leads in a circle
+        return
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208 - a Path for each is five times the memory
+    except OSError:
+        yield folder  # reading it reports why
+        return
+    for path in (folder / name for name in names if not name.startswith(".")):
+        if path.is_dir():
+            yield from _walk(path, above | {real})
+        elif path.suffix[1:].lower() in READERS:
+            yield path
+
+
+@contextmanager
+def blaming(source: PathLike) -> Iterator[None]:
+    """Turn whatever goes wrong while reading `source` into one line that names it."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except CloudError as error:
+        raise CloudError(f"{source}: {error}") from error
+    except (P2SError, ImportError):
+        raise
+    except MemoryError as error:
+        raise CloudError(f"{source}: there is not enough memory for it; split it") from error
+    except Exception as error:  # parsers raise anything at all on damaged files
+        if isinstance(error, OSError) and error.errno:
+            raise CloudError(f"{source}: {os.strerror(error.errno)}") from error
+        detail = " ".join(str(error).split())[:160] or type(error).__name__
+        raise CloudError(f"{source}: the file is damaged or cut short ({detail})") from error
+
+
+@contextmanager
+def seekable(path: PathLike) -> Iterator[Path]:
+    """`path` itself, or a scratch copy of what standard input or a pipe delivers."""
+    if path != STDIN and Path(path).is_dir():
+        next(Path(path).iterdir(), None)
+        raise CloudError("it is a folder, and a file was expected")
+    if path != STDIN and not Path(path).is_fifo():
+        yield Path(path)
+        return
+    with TemporaryDirectory(prefix="p2s-") as folder:
+        copy = Path(folder, "piped" + Path(path).suffix)
+        with copy.open("wb") as target:
+            if path == STDIN:
+                shutil.copyfileobj(sys.stdin.buffer, target)
+            else:
+                with Path(path).open("rb") as pipe:
+                    shutil.copyfileobj(pipe, target)
+        yield copy
+
+
+def _format_of(path: Path) -> str:
+    if (extension := path.suffix[1:].lower()) in READERS:
+        return extension
+    if not extension:
+        with path.open("rb") as file:
+            head = file.read(1 << 16)
+        for name, signature in SIGNATURES.items():
+            if re.search(signature, head, re.MULTILINE):
+                return name
+        if path.stat().st_size == 84 + 50 * int.from_bytes(head[80:84], "little"):
+            return "stl"
+    raise CloudError(f"unknown format; use one of {', '.join(READERS)}, or name it with --format")
