@@ -3,12 +3,14 @@
 import numpy as np
 from numba import njit
 
+from p2s.jit import kernel
+
 CELLS_PER_RADIUS = 1024
 # Flat faces often pass through the centre, and must not lie on the border between two cells.
 GRID_OFFSET = 0.381966
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@njit(fastmath={"reassoc", "contract"})
 def _sphere(cloud: np.ndarray) -> tuple[float, float, float, float]:
     """The centroid, and the inverse of the radius around it: NaN unless all is finite."""
     # Summing offsets from one point keeps the digits of survey coordinates.
@@ -29,7 +31,7 @@ def _sphere(cloud: np.ndarray) -> tuple[float, float, float, float]:
     return x, y, z, 1 / np.sqrt(farthest) if farthest else 0.0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
     """Centre and scale x, y, z of `clouds` [B, N, 3+] into `out`; false if one is not finite."""
     for batch in range(len(clouds)):
@@ -44,7 +46,7 @@ def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _cell_hashes(cloud: np.ndarray) -> np.ndarray:
     """A pseudo-random 32-bit number for each point, the same throughout a cell of a fine grid."""
     x, y, z, scale = _sphere(cloud)
@@ -65,7 +67,7 @@ def _cell_hashes(cloud: np.ndarray) -> np.ndarray:
     return hashes
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _one_per_cell(cloud: np.ndarray, hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Of `rows`, which are sorted by hash, the one with the largest values for each hash."""
     chosen, count = np.empty_like(rows), 0

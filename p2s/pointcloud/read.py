@@ -137,7 +137,7 @@ def blaming(source: PathLike) -> Iterator[None]:
 def seekable(path: PathLike) -> Iterator[Path]:
     """`path` itself, or a scratch copy of what standard input or a pipe delivers."""
     if path != STDIN and Path(path).is_dir():
-        next(Path(path).iterdir(), None)
+        next(Path(path).iterdir(), None)  # a folder that cannot be listed says why
         raise CloudError("it is a folder, and a file was expected")
     if path != STDIN and not Path(path).is_fifo():
         yield Path(path)

@@ -78,7 +78,7 @@ def _tile_scene(table: np.ndarray, preprocessing: "Preprocessing") -> Tiling:
 
 
 def voxelise(table: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """The mean row of each occupied voxel, measured from the cloud's corner, and each row's voxel."""
+    """Each occupied voxel's mean row, measured from the cloud's corner, and each row's voxel."""
     corner = np.zeros(table.shape[1])
     keys, cells = np.zeros(len(table), np.int64), 1.0
     for axis in range(3):
@@ -87,8 +87,8 @@ def voxelise(table: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
         cells *= span / size + 2
         if cells >= 2.0**63:
             raise CloudError(
-                f"the scene spans {span:.3g} m along {'xyz'[axis]}, too much for voxels of {size} m;"
-                " give it in metres, without stray points far away"
+                f"the scene spans {span:.3g} m along {'xyz'[axis]}, too much for voxels of "
+                f"{size} m; give it in metres, without stray points far away"
             )
         keys *= int(span / size + 2)
         keys += ((table[:, axis] - corner[axis]) / size + GRID_OFFSET).astype(np.int64)

@@ -62,7 +62,7 @@ def _check_layout(path: Path) -> None:
 def write_las(
     path: Path, cloud: Cloud, labels: np.ndarray, classes: Sequence[str], source: Path | None
 ) -> None:
-    """Labels go in `classification`. A LAS `source` keeps its other fields and its map projection."""
+    """Labels go in `classification`. A LAS `source` keeps its other fields and projection."""
     if len(classes) > 256:
         raise OutputError(f"LAS holds 256 classes, and the model has {len(classes)}; write PLY")
     las = laspy.read(source) if source else _new_las(cloud)

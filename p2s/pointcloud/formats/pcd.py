@@ -11,7 +11,7 @@ from p2s.pointcloud.cloud import Cloud, check_count, check_length
 from p2s.pointcloud.formats.columns import from_columns
 from p2s.pointcloud.formats.records import binary_records, bytes_left, header_lines, text_records
 
-MAX_VALUES_PER_POINT = 10_000
+MAX_VALUES = 10_000
 LZF_MAX_RATIO = 100
 
 
@@ -41,10 +41,8 @@ def _parse(lines: list[str]) -> MetaData:
     fields = next((line.split()[1:] for line in lines if line.startswith("FIELDS")), [])
     known = [line for line in lines if not line.startswith("VERSION")]
     header = MetaData.parse_header(["COUNT" + " 1" * len(fields), *known])
-    if sum(header.count) > MAX_VALUES_PER_POINT:
-        raise CloudError(
-            f"it declares {sum(header.count):,} values a point; the limit is {MAX_VALUES_PER_POINT:,}"
-        )
+    if (values := sum(header.count)) > MAX_VALUES:
+        raise CloudError(f"it declares {values:,} values a point; the limit is {MAX_VALUES:,}")
     return header
 
 

@@ -125,8 +125,8 @@ def _find_header(above: Sequence[str], delimiter: str | None, row: list[str]) ->
                     return fields
                 if not comment and (mark or len(known) == len(fields)):
                     doubt = doubt or (
-                        f"line {number} names {len(fields)} columns, and the points have {len(row)};"
-                        " name them all, and if decimals use commas, separate with semicolons"
+                        f"line {number} names {len(fields)} columns, and the points have "
+                        f"{len(row)}; name all, and with decimal commas separate by semicolons"
                     )
         fields = trimmed(split(text, delimiter))
         if len(fields) == len(row) and not comment and not doubt:
