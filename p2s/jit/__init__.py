@@ -26,12 +26,12 @@ routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=Tr
 """As `inline`, for a part that is too large to copy into its callers."""
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile `function` on first use, release the GIL in it, and keep it between runs."""
     # numba notices edits to the function's own file alone, but names its cache after the function.
     sources = b"".join(_source(module) for module in sorted(_imports(function.__module__)))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"nogil": True, "error_model": "numpy", **options}
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written

@@ -120,6 +120,14 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def any_set(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "vector.reduce.or", ir.IntType(1), values[0])
+
+    return types.boolean(mask), emit
+
+
+@intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ctpop(values[0])

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from p2s.jit.vector import VectorType, convert
+from p2s.jit.vector import VectorType, convert, shuffle
 
 Pointer = Any
 """Marks a pointer in a kernel's annotations."""
@@ -56,6 +56,47 @@ def store(typing: Any, place: Any, index: Any, vector: Any) -> Any:
         builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
     return types.void(place, index, vector), emit
+
+
+def _masked(builder: Any, name: str, vector: Any, result: Any, count: Any, *operands: Any) -> Any:
+    """Call LLVM's masked load or store on the first `count` lanes."""
+    numbers = ir.VectorType(count.type, vector.count)
+    counts = builder.insert_element(numbers(ir.Undefined), count, cgutils.int32_t(0))
+    counts = shuffle(builder, counts, counts, [0] * vector.count)
+    mask = builder.icmp_signed("<", numbers(list(range(vector.count))), counts)
+    arguments = [*operands, cgutils.int32_t(1), mask]
+    if result == vector:
+        arguments.append(vector(None))
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{name}.v{vector.count}{vector.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@intrinsic(prefer_literal=True)
+def load_first(typing: Any, place: Any, index: Any, lanes: Any, count: Any) -> Any:
+    """As `load`, but it touches the first `count` elements at most, and gives zeros after them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        address = builder.bitcast(
+            _element(context, builder, signature, values), vector.as_pointer()
+        )
+        return _masked(builder, "load", vector, vector, values[3], address)
+
+    return VectorType(place.dtype, lanes.literal_value)(place, index, lanes, types.int32), emit
+
+
+@intrinsic
+def store_first(typing: Any, place: Any, index: Any, vector: Any, count: Any) -> Any:
+    """As `store`, for the first `count` elements at most."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        value = convert(context, builder, values[2], vector, VectorType(place.dtype, vector.lanes))
+        address = _element(context, builder, signature, values)
+        address = builder.bitcast(address, value.type.as_pointer())
+        _masked(builder, "store", value.type, ir.VoidType(), values[3], value, address)
+
+    return types.void(place, index, vector, types.int32), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -1,43 +1,63 @@
 """Neurons that stay on the host, such as those that turn a float embedding into spikes."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import njit
+from numpy import float32
+
+from p2s.jit import inline, kernel
+from p2s.jit.lanes import cast, full, where
+from p2s.jit.memory import load_first, store_first
+from p2s.jit.vector import Vector
+
+_LANES = 16
 
 
-def fire(
-    current: np.ndarray,
-    *,
-    threshold: float,
-    voltage_decay: float,
-    current_decay: float,
-    soft_reset: bool,
-) -> np.ndarray:
-    """Spikes, as floats, for input that has its time axis first."""
-    by_step = np.ascontiguousarray(current, np.float32).reshape(len(current), -1)
-    settings = np.array([threshold, 1 - voltage_decay, 1 - current_decay], np.float32)
-    return _fire(by_step, *settings, bool(soft_reset)).reshape(current.shape)
+class Dynamics(NamedTuple):
+    """A float neuron's constants. After a spike the voltage is `reset_kept × (v − threshold)`."""
+
+    threshold: float32
+    voltage_kept: float32
+    current_kept: float32
+    reset_kept: float32
+
+    @classmethod
+    def of(
+        cls, *, threshold: float, voltage_decay: float, current_decay: float, soft_reset: bool
+    ) -> "Dynamics":
+        return cls(*map(float32, (threshold, 1 - voltage_decay, 1 - current_decay, soft_reset)))
 
 
-@njit(cache=True, nogil=True)
-def _fire(
-    arriving: np.ndarray,
-    threshold: np.float32,
-    voltage_kept: np.float32,
-    current_kept: np.float32,
-    soft_reset: bool,
-) -> np.ndarray:
+def fire(current: np.ndarray, **settings: float) -> np.ndarray:
+    """Spikes, as floats, for input that has its time axis first. `Dynamics.of` has the settings."""
+    by_step = np.require(current, float32, "CAW").reshape(len(current), current[:1].size)
+    return _fire(by_step, *Dynamics.of(**settings)).reshape(current.shape)  # type: ignore[arg-type]
+
+
+@inline
+def advance(
+    neuron: Dynamics, current: Vector, voltage: Vector, arriving: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """One step: the new current, the new voltage and the mask of spikes."""
+    current = current * neuron.current_kept + arriving
+    voltage = voltage * neuron.voltage_kept + current
+    fired = voltage >= neuron.threshold
+    after_spike = (voltage - neuron.threshold) * neuron.reset_kept
+    return current, where(fired, after_spike, voltage), fired
+
+
+@kernel
+def _fire(arriving: np.ndarray, *constants: float32) -> np.ndarray:
+    neuron = Dynamics(*constants)
     steps, neurons = arriving.shape
     spikes = np.empty_like(arriving)
-    current = np.zeros(neurons, np.float32)
-    voltage = np.zeros(neurons, np.float32)
-    for step in range(steps):
-        for neuron in range(neurons):
-            current[neuron] = current[neuron] * current_kept + arriving[step, neuron]
-            potential = voltage[neuron] * voltage_kept + current[neuron]
-            fired = potential >= threshold
-            after_spike = potential - threshold if soft_reset else np.float32(0)
-            voltage[neuron] = after_spike if fired else potential
-            spikes[step, neuron] = fired
+    for first in range(0, neurons, _LANES):
+        count = min(neurons - first, _LANES)
+        current = voltage = full(0, float32, _LANES)
+        for step in range(steps):
+            now = load_first(arriving, step * neurons + first, _LANES, count)
+            current, voltage, fired = advance(neuron, current, voltage, now)
+            store_first(spikes, step * neurons + first, cast(fired, float32), count)
     return spikes
 
 

@@ -1,0 +1,5 @@
+"""The fast engine: an event-driven interpreter of segments, bit-exact with the reference."""
+
+from p2s.runtime.fast.backend import FastBackend
+
+__all__ = ["FastBackend"]

@@ -1,0 +1,210 @@
+"""Turning a segment into tables for the kernels, with every check that cannot be proven away.
+
+The kernels compute in 32 bits. Where a value might leave the chip's range, or those 32 bits, they
+check it and report a fault, and the reference operators then have the last word.
+"""
+
+import math
+import threading
+from collections.abc import Collection
+
+import numpy as np
+
+from p2s.program.arithmetic import (
+    DECAY_UNITY,
+    INPUT_LIMIT,
+    STATE_LIMIT,
+    STATE_SHIFT,
+    signed_limit,
+)
+from p2s.program.graph import Fire, Input, Node, Pool, Segment, Sum, Synapse, is_graded
+from p2s.program.ranges import Range, arriving_range, node_ranges, sum_range
+from p2s.program.reference import sum_limit
+from p2s.runtime.fast import tables, weights
+from p2s.runtime.fast.tables import NONE, Record
+
+_INT16, _INT32 = signed_limit(16), signed_limit(32)
+_MOST_LEVELS = 3  # graded values up to this size are cheaper as repeated events
+_MOST_EVENT_CHANNELS = 1 << 15
+_SMALL_TILE, _LARGE_TILE = 256 << 10, 4 << 20  # bytes
+
+
+class Plan:
+    """`held` names the inputs that are the same at every step, and so are stored once."""
+
+    def __init__(self, segment: Segment, held: Collection[str]) -> None:
+        self.index = {node.name: index for index, node in enumerate(segment.nodes)}
+        self.nodes = np.zeros(len(segment.nodes), tables.NODE)
+        self.row_multiple = math.lcm(*segment.periods.values())
+        self._segment, self._ranges = segment, node_ranges(segment)
+        self._terms: list[Record] = []
+        self._constants: list[np.ndarray] = []  # the tables hold only their addresses
+        for node in segment.nodes:
+            self._add_node(node, 1 if node.name in held else segment.steps)
+        self.terms = np.array(self._terms, tables.TERM)
+        self.tile_rows = self._choose_tile()
+        self._workspace_bytes = self._lay_out(self.tile_rows)
+        self._own = threading.local()
+        del self._segment  # whoever keeps plans may key them weakly by their segments
+
+    def workspace(self) -> int:
+        """The address of the calling thread's workspace."""
+        if not hasattr(self._own, "address"):
+            self._own.memory = weights.allocate(self._workspace_bytes)
+            self._own.address = self._own.memory.ctypes.data
+        return self._own.address
+
+    def _keep(self, constant: np.ndarray) -> int:
+        self._constants.append(weights.aligned(constant))
+        return self._constants[-1].ctypes.data
+
+    def _add_node(self, node: Node, steps: int) -> None:
+        record = self.nodes[self.index[node.name]]
+        lanes = next((size for size in tables.LANES if size >= node.channels), tables.LANES[-1])
+        record["channels"], record["lanes"] = node.channels, lanes
+        record["width"] = width = _round_up(node.channels, lanes)
+        record["period"], record["steps"] = self._segment.periods[node.name], steps
+        record["bits_stride"] = _round_up(width, 64) // 8
+        record["low"], record["high"] = self._ranges[node.name].within(_INT32 // 2)
+        if isinstance(node, Input):
+            record["kind"] = tables.INPUT
+        elif isinstance(node, Pool):
+            record["kind"] = tables.ANY if node.mode == "any" else tables.COUNT
+            record["source"] = self.index[node.source]
+        else:
+            self._add_neurons(node, record)
+
+    def _add_neurons(self, node: Fire | Sum, record: Record) -> None:
+        parts = [
+            (synapse, delay, weight)
+            for synapse in node.synapses
+            for delay, weight in synapse.by_delay()
+            if delay < self._segment.steps and weight.any()
+        ]
+        terms = [self._term(record, *part, _INT32 // len(parts)) for part in parts]
+        record["first_term"] = len(self._terms)
+        self._terms += terms
+        record["last_term"] = len(self._terms)
+        reach = arriving_range(self._segment, node, self._ranges).magnitude
+        if isinstance(node, Sum):
+            record["kind"] = tables.SUM
+            limit = signed_limit(self._segment.widths.message)
+        else:  # a current that lasts is checked itself, and its input need only shift safely
+            limit = INPUT_LIMIT if node.current_decay == DECAY_UNITY else 2 * INPUT_LIMIT + 1
+            if reach > INPUT_LIMIT or not self._make_gate(node, record, terms, reach):
+                self._make_fire(node, record)
+        record["high"] = NONE if reach <= limit else min(limit, _INT32)
+
+    def _make_fire(self, node: Fire, record: Record) -> None:
+        bias = node.bias.astype(np.int32) << node.bias_exponent
+        record["kind"], record["threshold"] = tables.FIRE, _voltage_threshold(node)
+        record["bias"] = self._keep(weights.padded(bias, record["width"]))
+        record["current_decay"], record["voltage_decay"] = node.current_decay, node.voltage_decay
+
+    def _make_gate(self, node: Fire, record: Record, terms: list[Record], reach: int) -> bool:
+        forgets = node.current_decay == node.voltage_decay == DECAY_UNITY
+        if not (forgets or self._segment.steps == 1):
+            return False
+        if any(term["kind"] != tables.EVENTS or term["limit"] != NONE for term in terms):
+            return False
+        common = max(min((int(term["exponent"]) for term in terms), default=0), 0)
+        for term in terms:
+            overflows = term["exponent"] < 0 and term["reach"] > _INT16
+            if overflows or abs(term["exponent"] - common) > 15:
+                return False
+        if reach >> common >= _INT16:
+            return False
+        for term in terms:
+            term["exponent"] -= common
+        bias = node.bias.astype(np.int64) << node.bias_exponent
+        cut = (_voltage_threshold(node) - bias) >> (STATE_SHIFT + common)
+        cut = cut.clip(-_INT16 - 1, _INT16).astype(np.int16)
+        if _voltage_threshold(node) == _INT32:
+            cut[:] = _INT16
+        record["kind"] = tables.GATE
+        record["bias"] = self._keep(weights.padded(cut, record["width"], fill=_INT16))
+        return True
+
+    def _term(
+        self, target: Record, synapse: Synapse, delay: int, weight: np.ndarray, share: int
+    ) -> Record:
+        """`share` is how large the term may grow without the node's total wrapping."""
+        term = np.zeros(1, tables.TERM)[0]
+        source, messages = self.nodes[self.index[synapse.source]], self._ranges[synapse.source]
+        spare = weights.spare_bits(weight)
+        weight, exponent = weight >> spare, synapse.exponent + spare
+        span = Range(min(int(weight.min()), 0), max(int(weight.max()), 0))
+        reach = sum_range(weight, messages).magnitude
+        limit = min(sum_limit(self._segment, synapse) >> spare, share >> max(exponent, 0))
+        term["source"], term["delay"], term["exponent"] = (
+            self.index[synapse.source],
+            delay,
+            exponent,
+        )
+        term["reach"], term["limit"] = reach, NONE if reach <= limit else limit
+        width, lanes = int(target["width"]), int(target["lanes"])
+        if synapse.one_to_one:
+            graded = is_graded(self._segment[synapse.source])
+            term["kind"] = tables.SCALED if graded else tables.SWITCHED
+            term["safe"] = NONE if reach <= _INT32 else _INT32 // span.magnitude
+            plain = graded and (weight == 1).all()
+            scales = weights.padded(weight.astype(np.int32), width)
+            term["weights"] = NONE if plain else self._keep(scales)
+        elif _suits_events(messages, span, int(source["channels"])):
+            source["levels"] = max(messages.high, 1)
+            term["kind"], term["floor"] = tables.EVENTS, span.low
+            term["safe"] = limit // span.magnitude
+            term["weights"] = self._keep(weights.event_rows(weight, span.low, width, lanes))
+        else:
+            term["kind"], term["budget"] = tables.PRODUCT, _INT32 // span.magnitude
+            term["safe"] = _INT32 // sum_range(weight, Range(-1, 1)).magnitude
+            pairs = weights.product_pairs(weight, width, int(source["width"]), lanes)
+            term["weights"] = self._keep(pairs)
+        return term
+
+    def _choose_tile(self) -> int:
+        """Few enough rows to stay in cache, but enough to pay for fetching the weights."""
+        budget = 2 * sum(constant.nbytes for constant in self._constants)
+        budget = min(max(budget, _SMALL_TILE), _LARGE_TILE)
+        sample = 64
+        return self.row_multiple * max(
+            budget * sample // self._lay_out(self.row_multiple * sample), 1
+        )
+
+    def _lay_out(self, rows: int) -> int:
+        """Give each buffer its place in the workspace of a tile, and return the total size."""
+        end = 0
+
+        def take(size: int) -> int:
+            nonlocal end
+            start, end = end, end + _round_up(size, weights.CACHE_LINE)
+            return start
+
+        cells = rows // self.nodes["period"] * self.nodes["steps"]
+        for node, record, count in zip(self._segment.nodes, self.nodes, cells, strict=True):
+            record["bits_at"] = take(count * record["bits_stride"])
+            record["values_at"] = take(4 * count * record["width"]) if is_graded(node) else NONE
+            if record["levels"]:
+                most = count * (record["channels"] * record["levels"] + 1) + tables.EVENT_SLACK
+                record["events_at"], record["starts_at"] = take(2 * most), take(8 * (count + 1))
+            for term in self.terms[record["first_term"] : record["last_term"]]:
+                if term["kind"] == tables.PRODUCT:
+                    block = _round_up(cells[term["source"]], tables.PRODUCT_CELLS)
+                    term["sums_at"] = take(4 * block * record["width"])
+                    term["halves_at"] = take(2 * block * self.nodes[term["source"]]["width"])
+        return int(end)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _voltage_threshold(node: Fire) -> int:
+    """Out of all reach where the voltage saturates below it."""
+    threshold = node.threshold << STATE_SHIFT
+    return threshold if threshold < STATE_LIMIT else _INT32
+
+
+def _suits_events(messages: Range, span: Range, channels: int) -> bool:
+    few = messages.low == 0 and messages.high <= _MOST_LEVELS
+    return few and span.high - span.low <= 255 and channels <= _MOST_EVENT_CHANNELS

@@ -1,0 +1,58 @@
+"""Pooling runs of rows, and counting messages. Both read only the packed bits."""
+
+from numpy import int32, int64
+
+from p2s.jit import inline, routine
+from p2s.jit.lanes import cast, count_bits, full, greatest
+from p2s.jit.memory import Pointer, load_mask, pointer, store, store_mask
+from p2s.jit.vector import maximum
+from p2s.runtime.fast.tables import NARROW, Record
+
+
+@routine
+def pool_any(node: Record, source: Record, base: int, rows: int) -> None:
+    spikes, merged = pointer(base + source.bits_at, int64), pointer(base + node.bits_at, int64)
+    run, words = node.period // source.period, node.steps * node.bits_stride // 8
+    for row in range(rows):
+        for word in range(words):
+            union = 0
+            for member in range(row * run, (row + 1) * run):
+                union |= spikes[member * words + word]
+            merged[row * words + word] = union
+
+
+@routine
+def pool_count(node: Record, source: Record, base: int, rows: int) -> bool:
+    """Returns whether a count was out of range."""
+    values, run = pointer(base + node.values_at, int32), node.period // source.period
+    steps, width, stride = node.steps, node.width, node.bits_stride
+    highest = full(0, int32, NARROW)
+    for row in range(rows):
+        for step in range(steps):
+            cell = row * steps + step
+            for channel in range(0, width, NARROW):
+                total = full(0, int32, NARROW)
+                for member in range(row * run, (row + 1) * run):
+                    at = source.bits_at + (member * steps + step) * stride + channel // 8
+                    total += cast(load_mask(base + at, NARROW), int32)
+                store(values, cell * width + channel, total)
+                store_mask(base + node.bits_at + cell * stride + channel // 8, total != 0)
+                highest = maximum(highest, total)
+    return greatest(highest) > node.high
+
+
+@inline
+def count_messages(
+    node: Record, base: int, first: int, rows: int, share: int, counts: Pointer
+) -> None:
+    """Add the messages of `rows` rows, from `first` on, to clouds that have `share` rows each."""
+    masks, words = pointer(base + node.bits_at, int64), node.steps * node.bits_stride // 8
+    row = 0
+    while row < rows:
+        cloud = (first + row) // share
+        end = min((cloud + 1) * share - first, rows)
+        total = 0
+        for word in range(row * words, end * words):
+            total += count_bits(masks[word])
+        counts[cloud] += total
+        row = end

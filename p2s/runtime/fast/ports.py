@@ -1,0 +1,111 @@
+"""Moving a tile's rows between the caller's arrays and the workspace, converting on the way."""
+
+import numpy as np
+from numpy import float32, int32, uint8
+
+from p2s.jit import inline, routine
+from p2s.jit.lanes import any_set, cast, full, rint, where
+from p2s.jit.memory import load, load_first, load_mask, pointer, store, store_first, store_mask
+from p2s.jit.vector import Vector, maximum
+from p2s.program.host_neurons import Dynamics, advance
+from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, NARROW, NONE, Record
+
+_LANE_NUMBERS = np.arange(NARROW, dtype=int32)
+_BEYOND = 2.0**31 - 128  # the largest float32 that int32 holds
+
+
+@routine
+def read(port: Record, node: Record, base: int, first: int, rows: int) -> bool:
+    """Fill an input with the port's rows from `first` on. Returns whether one was out of range."""
+    if port.kind == CURRENTS:
+        _read_currents(port, node, base, first, rows)
+        return False
+    if port.kind == BYTES:
+        return _read_values(port, node, base, first, rows, BYTES)
+    if port.kind == INTEGERS:
+        return _read_values(port, node, base, first, rows, INTEGERS)
+    return _read_values(port, node, base, first, rows, FLOATS)
+
+
+@routine
+def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
+    """Give the port the node's `rows` rows, which begin at its row `first`."""
+    kind, address, run, step_stride = port.kind, port.address, port.run, port.step_stride
+    steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
+    scale, offset = pointer(port.scale, float32), pointer(port.offset, float32)
+    values, masks = pointer(base + node.values_at, int32), base + node.bits_at
+    graded, written, last_step = node.values_at != NONE, first // run, steps - 1
+    for row in range(rows // run):
+        for step in range(port.steps):
+            start = step * step_stride + (written + row) * channels
+            for channel in range(0, channels, NARROW):
+                value, left = full(-(1 << 31), int32, NARROW), channels - channel
+                for member in range(row * run, (row + 1) * run):
+                    cell = member * steps + min(step, last_step)
+                    if graded:
+                        found = load(values, cell * width + channel, NARROW)
+                    else:
+                        found = cast(load_mask(masks + cell * stride + channel // 8, NARROW), int32)
+                    value = maximum(value, found)
+                if kind == BYTES:
+                    store_first(pointer(address, uint8), start + channel, value, left)
+                elif kind == INTEGERS:
+                    store_first(pointer(address, int32), start + channel, value, left)
+                else:
+                    real = cast(value, float32) * load_first(scale, channel, NARROW, left)
+                    real += load_first(offset, channel, NARROW, left)
+                    store_first(pointer(address, float32), start + channel, real, left)
+
+
+@inline
+def _read_values(port: Record, node: Record, base: int, first: int, rows: int, kind: int) -> bool:
+    address, scale, run, step_stride = port.address, port.scale, port.run, port.step_stride
+    steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
+    values, masks = pointer(base + node.values_at, int32), base + node.bits_at
+    graded, low, high = node.values_at != NONE, node.low, node.high
+    faults = full(0, int32, NARROW) != 0
+    for row in range(rows):
+        origin = (first + row if run == 1 else (first + row) // run) * channels
+        for step in range(steps):
+            cell, start = row * steps + step, step * step_stride + origin
+            for channel in range(0, width, NARROW):
+                value = _fetch(address, start, scale, channel, channels - channel, kind)
+                faults |= (value < low) | (value > high)
+                store_mask(masks + cell * stride + channel // 8, value != 0)
+                if graded:
+                    store(values, cell * width + channel, value)
+    return any_set(faults)
+
+
+@inline
+def _fetch(address: int, start: int, scale: int, channel: int, left: int, kind: int) -> Vector:
+    if kind == BYTES:
+        return cast(load_first(pointer(address, uint8), start + channel, NARROW, left), int32)
+    if kind == INTEGERS:
+        return load_first(pointer(address, int32), start + channel, NARROW, left)
+    real = load_first(pointer(address, float32), start + channel, NARROW, left)
+    real *= load_first(pointer(scale, float32), channel, NARROW, left)
+    real = where(real < _BEYOND, real, _BEYOND)  # NaN too
+    return cast(rint(maximum(real, -_BEYOND)), int32)
+
+
+@inline
+def _read_currents(port: Record, node: Record, base: int, first: int, rows: int) -> None:
+    neuron = Dynamics(port.threshold, port.voltage_kept, port.current_kept, port.reset_kept)
+    currents, run, step_stride = pointer(port.address, float32), port.run, port.step_stride
+    steps, channels, stride, masks = (
+        node.steps,
+        node.channels,
+        node.bits_stride,
+        base + node.bits_at,
+    )
+    for row in range(rows):
+        origin = (first + row if run == 1 else (first + row) // run) * channels
+        for channel in range(0, channels, NARROW):
+            current = voltage = full(0, float32, NARROW)
+            real = load(_LANE_NUMBERS, 0, NARROW) < channels - channel
+            for step in range(steps):
+                at = step * step_stride + origin + channel
+                arriving = load_first(currents, at, NARROW, channels - channel)
+                current, voltage, fired = advance(neuron, current, voltage, arriving)
+                store_mask(masks + (row * steps + step) * stride + channel // 8, fired & real)

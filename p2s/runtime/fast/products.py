@@ -1,0 +1,96 @@
+"""Synapses driven by graded values, which are dense: a matrix product in pairs of int16."""
+
+from numpy import int16, int32
+
+from p2s.jit import inline, routine
+from p2s.jit.lanes import add_pairs, cast, full, greatest, view
+from p2s.jit.memory import Pointer, load, load_mask, pointer, store
+from p2s.jit.vector import Vector, maximum
+from p2s.runtime.fast.tables import NARROW, NONE, PRODUCT_CELLS, Record
+
+_LARGEST_HALF = (1 << 15) - 1
+
+
+@routine
+def multiply(term: Record, source: Record, target: Record, base: int, cells: int) -> bool:
+    """Fill the term's sums. Returns whether they may have wrapped."""
+    for position in range(0, 32, 16):
+        peak = _take_halves(term, source, base, cells, position)
+        if target.lanes == 16:
+            _add_product(term, source, target, base, cells, position, 16)
+        elif target.lanes == 32:
+            _add_product(term, source, target, base, cells, position, 32)
+        else:
+            _add_product(term, source, target, base, cells, position, 64)
+        if peak <= _LARGEST_HALF:
+            break
+    return peak > term.safe and _may_wrap(term, source, base, cells)
+
+
+@inline
+def _take_halves(term: Record, source: Record, base: int, cells: int, position: int) -> int:
+    """Write the signed 16 bits of each value from `position` up. Returns the largest magnitude."""
+    halves, values = pointer(base + term.halves_at, int16), pointer(base + source.values_at, int32)
+    width = source.width
+    if source.values_at == NONE:
+        for cell in range(cells):
+            for channel in range(0, width, NARROW):
+                address = base + source.bits_at + cell * source.bits_stride + channel // 8
+                store(halves, cell * width + channel, load_mask(address, NARROW))
+        return 1
+    peaks, carry = full(0, int32, NARROW), (1 << position) >> 1
+    for index in range(0, cells * width, NARROW):
+        value = load(values, index, NARROW)
+        peaks = maximum(peaks, maximum(value, 0 - value))
+        store(halves, index, (value + carry) >> position)
+    return greatest(peaks)
+
+
+@inline
+def _may_wrap(term: Record, source: Record, base: int, cells: int) -> bool:
+    if source.values_at == NONE:
+        return True
+    values, width = pointer(base + source.values_at, int32), source.width
+    for cell in range(cells):
+        total = 0
+        for index in range(cell * width, (cell + 1) * width):
+            total += abs(values[index])
+        if total > term.budget:
+            return True
+    return False
+
+
+@routine
+def _add_product(
+    term: Record, source: Record, target: Record, base: int, cells: int, position: int, lanes: int
+) -> None:
+    pairs, sums = pointer(base + term.halves_at, int32), pointer(base + term.sums_at, int32)
+    weights, width = pointer(term.weights, int32), target.width
+    stride, used = source.width // 2, (source.channels + 1) // 2
+    for channel in range(0, width, lanes):
+        for cell in range(0, cells, PRODUCT_CELLS):
+            a = b = c = d = full(0, int32, lanes)
+            for pair in range(used):
+                weight = _split(load(weights, channel * stride + pair * lanes, lanes))
+                at = cell * stride + pair
+                a += add_pairs(weight * _split(full(pairs[at], int32, lanes)))
+                b += add_pairs(weight * _split(full(pairs[at + stride], int32, lanes)))
+                c += add_pairs(weight * _split(full(pairs[at + 2 * stride], int32, lanes)))
+                d += add_pairs(weight * _split(full(pairs[at + 3 * stride], int32, lanes)))
+            at = cell * width + channel
+            _deposit(sums, at, a, position, lanes)
+            _deposit(sums, at + width, b, position, lanes)
+            _deposit(sums, at + 2 * width, c, position, lanes)
+            _deposit(sums, at + 3 * width, d, position, lanes)
+
+
+@inline
+def _split(pairs: Vector) -> Vector:
+    return cast(view(pairs, int16), int32)
+
+
+@inline
+def _deposit(sums: Pointer, index: int, part: Vector, position: int, lanes: int) -> None:
+    if position:
+        part = load(sums, index, lanes) + (part << position)
+    store(sums, index, part)
