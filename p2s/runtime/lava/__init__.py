@@ -1,5 +1,6 @@
 """Running circuits through Lava: on its CPU simulator, or on a Loihi 2 board."""
 
 from p2s.runtime.lava.compat import INSTALL_COMMAND
+from p2s.runtime.lava.simulator import LavaBackend
 
-__all__ = ["INSTALL_COMMAND"]
+__all__ = ["INSTALL_COMMAND", "LavaBackend"]

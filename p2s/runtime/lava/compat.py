@@ -20,7 +20,7 @@ import numpy as np
 from p2s.errors import BackendError
 
 INSTALL_COMMAND = (
-    "pip install matplotlib setuptools && "
+    "pip install asteval matplotlib setuptools && "
     "pip install --no-deps --ignore-requires-python lava-nc==0.10.0 lava-dl==0.6.0"
 )
 

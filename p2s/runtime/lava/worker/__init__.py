@@ -1,0 +1,1 @@
+"""What runs in the supervised process group. Only these modules import Lava."""
