@@ -3,12 +3,17 @@
 `owners` holds each point's cloud, in ascending order.
 """
 
+import math
+
 import numpy as np
 
+from p2s.errors import CloudError, ProgramError
 from p2s.jit import kernel
 
+CELLS_FROM_ORIGIN = 1_000_000
+"""With 21 bits an axis, one integer names a cell."""
 
-@kernel
+
 def grid_subsample(
     values: np.ndarray, owners: np.ndarray, cell: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +22,26 @@ def grid_subsample(
     The means come in the order of their cells, whatever the order of the points. The origin is a
     cell's centre, so that rounding cannot split a flat, centred cloud in two.
     """
+    _check_clouds(values, owners)
+    reach = np.abs(values[:, :3]).max(initial=0)
+    if not reach < CELLS_FROM_ORIGIN * cell:
+        raise CloudError(
+            f"the cloud reaches {reach:.3g}, and the limit is {CELLS_FROM_ORIGIN:,} cells of "
+            f"{cell:g} from the origin; centre it, or use larger cells"
+        )
+    return _subsample(np.ascontiguousarray(values), owners, float(cell))
+
+
+def _check_clouds(points: np.ndarray, owners: np.ndarray) -> None:
+    fits = points.ndim == 2 and points.shape[1] >= 3 and owners.shape == points.shape[:1]
+    if not fits or (owners[1:] < owners[:-1]).any():
+        raise ProgramError(f"points {list(points.shape)} must be [n, 3+], with n owners in order")
+
+
+@kernel
+def _subsample(
+    values: np.ndarray, owners: np.ndarray, cell: float
+) -> tuple[np.ndarray, np.ndarray]:
     means = np.empty(values.shape, np.float32)
     mean_owners = np.empty_like(owners)
     total = np.zeros(values.shape[1], np.float64)
@@ -43,19 +68,13 @@ def grid_subsample(
 @kernel
 def _cell_keys(cloud: np.ndarray, cell: float) -> np.ndarray:
     keys = np.zeros(len(cloud), np.int64)
-    cells = 1.0
-    for axis in range(3):
-        indices = np.floor(cloud[:, axis] / cell + 0.5)
-        indices -= indices.min()
-        span = indices.max() + 1
-        cells *= span
-        if not cells < 2.0**62:
-            raise ValueError("the cloud is not finite, or spans more than 2^62 grid cells")
-        keys = keys * int(span) + indices.astype(np.int64)
+    for point in range(len(cloud)):
+        for axis in range(3):
+            index = math.floor(cloud[point, axis] / cell + 0.5) + CELLS_FROM_ORIGIN
+            keys[point] = keys[point] << 21 | index
     return keys
 
 
-@kernel
 def radius_neighbours(
     points: np.ndarray,
     owners: np.ndarray,
@@ -69,7 +88,23 @@ def radius_neighbours(
     `askers` are the queries' owners. Of more than `limit` points, the nearest are kept. Ties go by
     the points' order, which depends on the cloud alone once it has been through `grid_subsample`.
     """
+    _check_clouds(points, owners)
+    _check_clouds(queries, askers)
     neighbours = np.full((len(queries), limit), -1, np.int32)
+    points, queries = np.ascontiguousarray(points), np.ascontiguousarray(queries)
+    _search_clouds(points, owners, queries, askers, float(radius), neighbours)
+    return neighbours
+
+
+@kernel
+def _search_clouds(
+    points: np.ndarray,
+    owners: np.ndarray,
+    queries: np.ndarray,
+    askers: np.ndarray,
+    radius: float,
+    neighbours: np.ndarray,
+) -> None:
     first = 0
     while first < len(queries):
         last = np.searchsorted(askers, askers[first], side="right")
@@ -78,7 +113,6 @@ def radius_neighbours(
         order = start + np.argsort(points[start:stop, 0], kind="mergesort")
         _search(points[order].T.copy(), order, queries[first:last], radius, neighbours[first:last])
         first = last
-    return neighbours
 
 
 @kernel

@@ -20,3 +20,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "pool_neighbours": aggregate.pool_neighbours,
     "radius_neighbours": grid.radius_neighbours,
 }
+
+MACS: dict[str, Callable[..., int]] = {"kernel_point_sum": aggregate.kernel_point_macs}
+"""For the kernels that multiply and add, how many times they do so on the same arguments."""

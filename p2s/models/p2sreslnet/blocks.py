@@ -35,8 +35,8 @@ class Stem(nn.Module):
 class Block(nn.Module):
     """A bottleneck on the points of `level`: equation 9 (block A) or 10 (block B).
 
-    A `strided` block answers at the next level's points. One that `fires` not gives its input
-    current instead, for membrane decoding.
+    A `strided` block answers at the next level's points. Unless it `fires`, it gives the current
+    that its last neurons would receive, for membrane decoding.
     """
 
     def __init__(
@@ -62,14 +62,12 @@ class Block(nn.Module):
             self.shortcut_neuron = config.make_neuron()
 
     def forward(self, spikes: Tensor, around: Neighbourhood) -> Tensor:
-        narrowed = self.narrow_neuron(self.narrow(spikes))
-        main = self.widen(self.conv_neuron(self.conv(narrowed, around)))
+        inner = self.conv(self.narrow(spikes, self.narrow_neuron), around, self.conv_neuron)
         if self.strided:
             spikes = around.pool(spikes, mean=self.config.pooling == "mean")
         shortcut = self.shortcut(spikes)
-        if not self.fires:
-            return main + shortcut
-        if self.config.block == "A":
-            return self.neuron(main + shortcut)
-        connect = CONNECTIONS[self.config.connection]
-        return connect(self.neuron(main), self.shortcut_neuron(shortcut))
+        if self.fires and self.config.block == "B":
+            connect = CONNECTIONS[self.config.connection]
+            return connect(self.widen(inner, self.neuron), self.shortcut_neuron(shortcut))
+        current = self.widen(inner) + shortcut
+        return self.neuron(current) if self.fires else current

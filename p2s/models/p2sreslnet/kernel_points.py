@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from p2s.models.layers import LinearNorm
 from p2s.models.p2sreslnet.operators import Neighbourhood
@@ -40,7 +40,7 @@ def place_kernel_points(count: int, radius: float) -> Tensor:
     return (points + 0.01 * torch.randn_like(points)) * radius @ turn
 
 
-class KPConv(torch.nn.Module):
+class KPConv(nn.Module):
     """Equations 4 to 6, and batch norm.
 
     Each kernel point first sums its neighbours' features by their correlation with it. That leaves
@@ -55,5 +55,7 @@ class KPConv(torch.nn.Module):
         self.register_buffer("kernel_points", place_kernel_points(kernel_points, radius))
         self.map = LinearNorm(kernel_points * inputs, outputs)
 
-    def forward(self, features: Tensor, around: Neighbourhood) -> Tensor:
-        return self.map(around.kernel_point_sum(features, self.kernel_points, self.reach))
+    def forward(
+        self, features: Tensor, around: Neighbourhood, then: nn.Module | None = None
+    ) -> Tensor:
+        return self.map(around.kernel_point_sum(features, self.kernel_points, self.reach), then)

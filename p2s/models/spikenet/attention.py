@@ -1,6 +1,5 @@
 """The spiking vector mask transformer, and the two attentions that the paper compares it with."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 
 import torch
@@ -19,9 +18,15 @@ OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _projection(config: EncoderConfig, width: int) -> nn.Module:
-    """The paper's LBS: linear map, batch norm, spikes."""
-    return nn.Sequential(OrderedDict(map=LinearNorm(width, width), neuron=config.make_neuron()))
+class LBS(nn.Module):
+    """Linear map, batch norm, spikes."""
+
+    def __init__(self, config: EncoderConfig, width: int) -> None:
+        super().__init__()
+        self.map, self.neuron = LinearNorm(width, width), config.make_neuron()
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        return self.map(spikes, self.neuron)
 
 
 class VectorAttention(nn.Module):
@@ -29,7 +34,7 @@ class VectorAttention(nn.Module):
 
     def __init__(self, config: EncoderConfig, width: int, mask: str) -> None:
         super().__init__()
-        self.query, self.key, self.value = (_projection(config, width) for _ in range(3))
+        self.query, self.key, self.value = (LBS(config, width) for _ in range(3))
         self.relation, self.mask = config.make_neuron(), config.make_neuron()
         self.operator = OPERATORS[config.operator]
         self.summed_axis = CHANNELS if mask == "N" else POINTS
@@ -44,7 +49,7 @@ class TokenAttention(nn.Module):
 
     def __init__(self, config: EncoderConfig, width: int) -> None:
         super().__init__()
-        self.query, self.key = (_projection(config, width) for _ in range(2))
+        self.query, self.key = (LBS(config, width) for _ in range(2))
         self.mask = config.make_neuron()
 
     def forward(self, spikes: Tensor) -> Tensor:
@@ -56,7 +61,7 @@ class SelfAttention(nn.Module):
 
     def __init__(self, config: EncoderConfig, width: int) -> None:
         super().__init__()
-        self.query, self.key, self.value = (_projection(config, width) for _ in range(3))
+        self.query, self.key, self.value = (LBS(config, width) for _ in range(3))
         self.neuron = config.make_neuron()
 
     def forward(self, spikes: Tensor) -> Tensor:

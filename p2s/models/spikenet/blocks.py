@@ -1,6 +1,6 @@
 """SpikeNet's blocks. Features are [..., points, channels], time first where the preset keeps it."""
 
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from torch import Tensor, nn
 
@@ -19,9 +19,10 @@ class SpikingConv(nn.Module):
         self.maps = nn.ModuleList(LinearNorm(*pair) for pair in pairwise(widths))
 
     def forward(self, features: Tensor) -> Tensor:
-        features = self.config.enter_block(features)
-        for neuron, linear in zip(self.neurons, self.maps, strict=True):
-            features = linear(neuron(features))
+        first, *following = self.neurons
+        features = first(self.config.enter_block(features))
+        for linear, neuron in zip_longest(self.maps, following):
+            features = linear(features, neuron)
         return self.config.leave_block(features)
 
 

@@ -33,7 +33,8 @@ class GAM(nn.Module):
         own = gather(level.features, chosen).unsqueeze(-2)
         offsets = gather(level.features, nearest(level.points, centres, self.neighbours)) - own
         deviation = offsets.std(dim=(-3, -2, -1), keepdim=True)
-        affine = offsets * (self.scale / (deviation + 1e-5)) + self.shift
+        gain = (self.scale / (deviation + 1e-5)).type_as(offsets)
+        affine = offsets * gain + self.shift.type_as(offsets)
         return Level(centres, torch.cat([affine, own.expand_as(affine)], dim=-1))
 
 
