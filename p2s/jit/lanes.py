@@ -143,3 +143,13 @@ def lowest_bit(typing: Any, word: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Stop LLVM unrolling the enclosing loop. A short loop would pay for a second, remainder loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit

@@ -4,10 +4,10 @@ import numpy as np
 from numpy import int32, int64, uint8, uint16
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import bits, cast, count_bits, full, join, view
+from p2s.jit.lanes import bits, cast, count_bits, full, join, keep_rolled, view
 from p2s.jit.memory import Pointer, load, pointer, store
 from p2s.jit.vector import Vector
-from p2s.runtime.fast.tables import NARROW, Record
+from p2s.runtime.fast.tables import EVENT_GROUP, NARROW, Record
 
 _SET_BITS = np.array(
     [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], uint16
@@ -19,27 +19,34 @@ _BATCH = 256
 
 
 @routine
-def list_events(node: Record, base: int, cells: int) -> None:
-    """List the channels that send in each cell. The number of a row of zeros ends each list."""
+def list_events(node: Record, base: int, cells: int) -> int:
+    """List the channels that send in each cell, and return the length of the longest list.
+
+    The blanks after a list hold the number of a row of zeros.
+    """
     events, starts = pointer(base + node.events_at, uint16), pointer(base + node.starts_at, int64)
     masks, values = pointer(base + node.bits_at, uint8), pointer(base + node.values_at, int32)
     channels, width, stride, levels = node.channels, node.width, node.bits_stride, node.levels
-    end = 0
+    end = longest = 0
     for cell in range(cells):
-        starts[cell] = end
+        starts[cell] = start = end
         first = full(0, uint16, 8)
         for word in range(cell * stride, (cell + 1) * stride, 8):
             for byte in range(8):
                 end = _append(events, end, np.int64(masks[word + byte]), first)
                 first += 8
+            keep_rolled()
         for level in range(1, levels):
             for channel in range(0, width, NARROW):
                 above = bits(load(values, cell * width + channel, NARROW) > level)
                 end = _append(events, end, above & 255, channel)
                 end = _append(events, end, above >> 8, channel + 8)
-        events[end] = channels
-        end += 1
+                keep_rolled()
+        store(events, end, full(channels, uint16, EVENT_GROUP))
+        longest = max(longest, end - start)
+        end += EVENT_GROUP
     starts[cells] = end
+    return longest
 
 
 @inline
@@ -52,7 +59,7 @@ def _append(events: Pointer, end: int, byte: int, first: Vector) -> int:
 def span(source: Record, base: int, cell: int) -> tuple[int, int]:
     """The address of a cell's events, and their number."""
     starts = pointer(base + source.starts_at, int64)
-    return base + source.events_at + 2 * starts[cell], starts[cell + 1] - starts[cell] - 1
+    return base + source.events_at + 2 * starts[cell], starts[cell + 1] - starts[cell] - EVENT_GROUP
 
 
 @inline
@@ -72,11 +79,12 @@ def add_rows(rows: Pointer, events_address: int, count: int, lanes: int) -> Vect
     words = highs = view(full(0, uint8, lanes), uint16)
     index = 0
     while index < count:
-        one = view(load(rows, events[index] * lanes, lanes), uint16)
-        other = view(load(rows, events[index + 1] * lanes, lanes), uint16)
-        words += one + other
-        highs += (one >> 8) + (other >> 8)
-        index += 2
+        for member in range(EVENT_GROUP):
+            row = view(load(rows, events[index + member] * lanes, lanes), uint16)
+            words += row
+            highs += row >> 8
+        index += EVENT_GROUP
+        keep_rolled()
     return join(words - (highs << 8), highs)
 
 

@@ -4,13 +4,13 @@ import numpy as np
 from numpy import int64
 
 from p2s.jit import kernel, routine
-from p2s.jit.memory import pointer
+from p2s.jit.memory import Pointer, pointer
 from p2s.runtime.fast.events import list_events
-from p2s.runtime.fast.neurons import update, update_gate
+from p2s.runtime.fast.neurons import update, update_gate, update_leaky
 from p2s.runtime.fast.pools import count_messages, pool_any, pool_count
 from p2s.runtime.fast.ports import read, write
-from p2s.runtime.fast.products import multiply
-from p2s.runtime.fast.tables import ANY, COUNT, GATE, INPUT, PRODUCT, Record
+from p2s.runtime.fast.synapses import prepare
+from p2s.runtime.fast.tables import ANY, COUNT, FIRE, GATE, INPUT, LEAKY, NONE, SUM, Record
 
 
 @kernel
@@ -31,54 +31,72 @@ def run_rows(
     The first `inlets` ports are read and the others written. Each node's messages are added to
     `counts` [nodes, clouds]. Returns early, and True, on a fault.
     """
+    peaks = pointer(base, int64)
     for first in range(start, stop, tile_rows):
         size = min(tile_rows, stop - first)
         for index in range(inlets):
-            node = nodes[ports[index].node]
-            if read(ports[index], node, base, first // node.period, size // node.period):
-                return True
+            port = ports[index]
+            period = nodes[port.node].period
+            peaks[2 * port.node] = read(
+                port, nodes[port.node], base, first // period, size // period
+            )
         for index in range(len(nodes)):
             node = nodes[index]
             rows = size // node.period
-            if _compute(node, nodes, terms, base, rows):
+            if node.kind != INPUT:
+                peaks[2 * index] = _compute(node, nodes, terms, base, rows, peaks)
+            if peaks[2 * index] == NONE:
                 return True
             if node.levels:
-                list_events(node, base, rows * node.steps)
+                peaks[2 * index + 1] = list_events(node, base, rows * node.steps)
             own = pointer(np.intp(counts.ctypes.data) + index * counts.strides[0], int64)
             count_messages(node, base, first // node.period, rows, cloud_rows // node.period, own)
         for index in range(inlets, len(ports)):
-            node = nodes[ports[index].node]
-            write(ports[index], node, base, first // node.period, size // node.period)
+            port = ports[index]
+            period = nodes[port.node].period
+            write(port, nodes[port.node], base, first // period, size // period)
     return False
 
 
 @routine
-def _compute(node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int) -> bool:
+def _compute(
+    node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, peaks: Pointer
+) -> int:
+    """Returns a bound of the node's values, or NONE on a fault."""
     if node.kind == ANY:
         pool_any(node, nodes[node.source], base, rows)
-    elif node.kind == COUNT:
+        return 1
+    if node.kind == COUNT:
         return pool_count(node, nodes[node.source], base, rows)
-    elif node.kind != INPUT:
-        for index in range(node.first_term, node.last_term):
-            term = terms[index]
-            source = nodes[term.source]
-            if term.kind == PRODUCT and multiply(term, source, node, base, rows * source.steps):
-                return True
-        if node.lanes == 16:
-            return _update(node, nodes, terms, base, rows, 16)
-        if node.lanes == 32:
-            return _update(node, nodes, terms, base, rows, 32)
-        if node.lanes == 64:
-            return _update(node, nodes, terms, base, rows, 64)
-        return _update(node, nodes, terms, base, rows, 128)
-    return False
+    peak, careful = prepare(node, nodes, terms, base, rows, peaks)
+    if peak == NONE:
+        fault = True
+    elif node.lanes == 16:
+        fault = _update(node, nodes, terms, base, rows, careful, 16)
+    elif node.lanes == 32:
+        fault = _update(node, nodes, terms, base, rows, careful, 32)
+    elif node.lanes == 64:
+        fault = _update(node, nodes, terms, base, rows, careful, 64)
+    else:
+        fault = _update(node, nodes, terms, base, rows, careful, 128)
+    if fault or (node.kind == LEAKY and update_leaky(node, base, rows)):
+        return NONE
+    return peak if node.kind == SUM else 1
 
 
 @routine
 def _update(
-    node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, lanes: int
+    node: Record,
+    nodes: np.ndarray,
+    terms: np.ndarray,
+    base: int,
+    rows: int,
+    careful: bool,
+    lanes: int,
 ) -> bool:
-    if node.kind != GATE:
-        return update(node, nodes, terms, base, rows, lanes)
-    update_gate(node, nodes, terms, base, rows, lanes)
-    return False
+    if node.kind == GATE:
+        update_gate(node, nodes, terms, base, rows, lanes)
+        return False
+    if node.kind == FIRE:
+        return update(node, nodes, terms, base, rows, careful, FIRE, lanes)
+    return update(node, nodes, terms, base, rows, careful, SUM, lanes)

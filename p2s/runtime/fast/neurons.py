@@ -1,59 +1,83 @@
 """Neurons, fused with their synapses: a block's sums go from registers straight to spikes."""
 
 import numpy as np
-from numpy import int16, int32, int64, uint32
+from numpy import int16, int32, int64
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import any_set, cast, full, view, where
-from p2s.jit.memory import load, load_mask, pointer, store, store_mask
+from p2s.jit.lanes import cast, full, keep_rolled, view, where
+from p2s.jit.memory import load, pointer, store, store_mask
 from p2s.jit.vector import Vector, maximum
-from p2s.program.arithmetic import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT, decay, shift
-from p2s.runtime.fast.events import add_rows, add_rows_widely, block_of, span
-from p2s.runtime.fast.tables import EVENTS, NONE, PRODUCT, SCALED, SUM, Record
+from p2s.program.arithmetic import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT, decay
+from p2s.runtime.fast.events import add_rows, block_of, span
+from p2s.runtime.fast.synapses import exceeds, sending_cell, shifted, transmit
+from p2s.runtime.fast.tables import FIRE, NARROW, Record
 
-_decay, _shift = inline(decay), inline(shift)
+_decay = inline(decay)
 
 
 @routine
 def update(
-    node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, lanes: int
+    node: Record,
+    nodes: np.ndarray,
+    terms: np.ndarray,
+    base: int,
+    rows: int,
+    careful: bool,
+    kind: int,
+    lanes: int,
 ) -> bool:
-    """Compute a FIRE or SUM node for `rows` rows. Returns whether a value was out of range."""
-    steps, width, stride, limit = node.steps, node.width, node.bits_stride, node.high
-    first_term, last_term, graded = node.first_term, node.last_term, node.kind == SUM
-    threshold, values = node.threshold, pointer(base + node.values_at, int32)
-    current_lasts = not graded and node.current_decay != DECAY_UNITY
-    current = voltage = zero = full(0, int32, lanes)
-    fault = False
+    """Compute `rows` rows of FIRE neurons, or for another `kind` just store their summed input.
+
+    If `careful`, returns whether a value was out of range.
+    """
+    steps, width, stride, threshold = node.steps, node.width, node.bits_stride, node.threshold
+    first_term, last_term = node.first_term, node.last_term
+    values, fault = pointer(base + node.values_at, int32), False
     for channel in range(0, width, lanes):
         masks, bias = base + node.bits_at + channel // 8, pointer(node.bias + 4 * channel, int32)
         for row in range(rows):
+            voltage = full(0, int32, lanes)
             for step in range(steps):
-                cell, arriving = row * steps + step, zero
+                cell, arriving = row * steps + step, full(0, int32, lanes)
                 for index in range(first_term, last_term):
                     term = terms[np.uintp(index)]
                     if step >= term.delay:
                         source = nodes[np.uintp(term.source)]
-                        sent = _sending_cell(term, source, row, step)
-                        sums, unsafe = _sums(term, source, base, sent, channel, width, lanes)
-                        fault |= unsafe
-                        arriving += _shift(sums, term.exponent) if term.exponent else sums
-                if limit != NONE:
-                    fault |= _exceeds(arriving, limit)
-                if graded:
+                        sent = sending_cell(term, source, row, step)
+                        sums = transmit(term, source, base, sent, channel, width, lanes)
+                        if careful:
+                            fault |= exceeds(sums, term.limit)
+                        arriving += shifted(sums, term.exponent)
+                    keep_rolled()
+                if careful:
+                    fault |= exceeds(arriving, node.high)
+                if kind == FIRE:
+                    voltage += (arriving << STATE_SHIFT) + load(bias, 0, lanes)
+                    voltage = _spike(voltage, threshold, masks + cell * stride)
+                else:
                     store(values, cell * width + channel, arriving)
                     store_mask(masks + cell * stride, arriving != 0)
-                    continue
-                drive = arriving << STATE_SHIFT
-                if current_lasts:
-                    current = drive = drive + _leak(current, node.current_decay) if step else drive
-                    fault |= _exceeds(current, STATE_LIMIT)
-                drive += load(bias, 0, lanes)
-                if step:
-                    drive += _leak(voltage, node.voltage_decay) if node.voltage_decay else voltage
-                fired = drive > threshold  # so saturating upwards would change nothing
-                voltage = where(fired, 0, maximum(drive, -STATE_LIMIT))
-                store_mask(masks + cell * stride, fired)
+    return fault
+
+
+@routine
+def update_leaky(node: Record, base: int, rows: int) -> bool:
+    """Turn the summed input of LEAKY neurons into spikes. Returns whether a current overflowed."""
+    steps, width, stride, threshold = node.steps, node.width, node.bits_stride, node.threshold
+    current_decay, voltage_decay = node.current_decay, node.voltage_decay
+    values, masks, fault = pointer(base + node.values_at, int32), base + node.bits_at, False
+    for row in range(rows):
+        for channel in range(0, width, NARROW):
+            bias = load(pointer(node.bias, int32), channel, NARROW)
+            current = voltage = full(0, int32, NARROW)
+            for cell in range(row * steps, (row + 1) * steps):
+                arriving = load(values, cell * width + channel, NARROW) << STATE_SHIFT
+                if current_decay != DECAY_UNITY:
+                    current = arriving = _leak(current, current_decay) + arriving
+                    fault |= exceeds(current, STATE_LIMIT)
+                voltage = _leak(voltage, voltage_decay) + arriving + bias
+                voltage = _spike(voltage, threshold, masks + cell * stride + channel // 8)
+                keep_rolled()
     return fault
 
 
@@ -61,13 +85,9 @@ def update(
 def update_gate(
     node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, lanes: int
 ) -> None:
-    """Compute a GATE node, all in 16 bits."""
-    steps, stride, first_term, last_term = (
-        node.steps,
-        node.bits_stride,
-        node.first_term,
-        node.last_term,
-    )
+    """Compute GATE neurons, all in 16 bits."""
+    steps, stride = node.steps, node.bits_stride
+    first_term, last_term = node.first_term, node.last_term
     for channel in range(0, node.width, lanes):
         masks = base + node.bits_at + channel // 8
         cut = load(pointer(node.bias, int16), channel, lanes)
@@ -78,46 +98,19 @@ def update_gate(
                     term = terms[np.uintp(index)]
                     if step >= term.delay:
                         source = nodes[np.uintp(term.source)]
-                        events, count = span(source, base, _sending_cell(term, source, row, step))
+                        events, count = span(source, base, sending_cell(term, source, row, step))
                         sums = add_rows(block_of(term, source, channel), events, count, lanes)
-                        signed = view(sums, int16) + count * term.floor
-                        arriving += _shift(signed, term.exponent) if term.exponent else signed
+                        arriving += shifted(view(sums, int16) + count * term.floor, term.exponent)
+                    keep_rolled()
                 store_mask(masks + (row * steps + step) * stride, arriving > cut)
 
 
 @inline
-def _sending_cell(term: Record, source: Record, row: int, step: int) -> int:
-    return row * source.steps + min(step - term.delay, source.steps - 1)
-
-
-@inline
-def _sums(
-    term: Record, source: Record, base: int, cell: int, channel: int, width: int, lanes: int
-) -> tuple[Vector, bool]:
-    """What a term's accumulators hold for the source's `cell`, and whether that is too much."""
-    limit, unsafe = term.limit, False
-    if term.kind == EVENTS:
-        events, count = span(source, base, cell)
-        sums = add_rows_widely(block_of(term, source, channel), events, count, lanes)
-        sums += count * term.floor
-        if count <= term.safe:
-            limit = NONE
-    elif term.kind == PRODUCT:
-        sums = load(pointer(base + term.sums_at, int32), cell * width + channel, lanes)
-    elif term.kind == SCALED:
-        sums = load(pointer(base + source.values_at, int32), cell * width + channel, lanes)
-        if term.weights != NONE:
-            unsafe = term.safe != NONE and _exceeds(sums, term.safe)
-            sums *= load(pointer(term.weights, int32), channel, lanes)
-    else:
-        spikes = load_mask(base + source.bits_at + cell * source.bits_stride + channel // 8, lanes)
-        sums = where(spikes, load(pointer(term.weights, int32), channel, lanes), 0)
-    return sums, unsafe or (limit != NONE and _exceeds(sums, limit))
-
-
-@inline
-def _exceeds(values: Vector, limit: int) -> bool:
-    return any_set(view(values + limit, uint32) > 2 * limit)
+def _spike(voltage: Vector, threshold: int, mask_address: int) -> Vector:
+    """Store the spikes and return the voltage left. Saturating upwards would change neither."""
+    fired = voltage > threshold
+    store_mask(mask_address, fired)
+    return where(fired, 0, maximum(voltage, -STATE_LIMIT))
 
 
 @inline

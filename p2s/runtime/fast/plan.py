@@ -21,9 +21,9 @@ from p2s.program.graph import Fire, Input, Node, Pool, Segment, Sum, Synapse, is
 from p2s.program.ranges import Range, arriving_range, node_ranges, sum_range
 from p2s.program.reference import sum_limit
 from p2s.runtime.fast import tables, weights
-from p2s.runtime.fast.tables import NONE, Record
+from p2s.runtime.fast.tables import LARGEST, NONE, Record
 
-_INT16, _INT32 = signed_limit(16), signed_limit(32)
+_INT16 = signed_limit(16)
 _MOST_LEVELS = 3  # graded values up to this size are cheaper as repeated events
 _MOST_EVENT_CHANNELS = 1 << 15
 _SMALL_TILE, _LARGE_TILE = 256 << 10, 4 << 20  # bytes
@@ -64,8 +64,8 @@ class Plan:
         record["channels"], record["lanes"] = node.channels, lanes
         record["width"] = width = _round_up(node.channels, lanes)
         record["period"], record["steps"] = self._segment.periods[node.name], steps
-        record["bits_stride"] = _round_up(width, 64) // 8
-        record["low"], record["high"] = self._ranges[node.name].within(_INT32 // 2)
+        record["bits_stride"], record["graded"] = _round_up(width, 64) // 8, is_graded(node)
+        record["low"], record["high"] = self._ranges[node.name].within(LARGEST // 2)
         if isinstance(node, Input):
             record["kind"] = tables.INPUT
         elif isinstance(node, Pool):
@@ -81,7 +81,7 @@ class Plan:
             for delay, weight in synapse.by_delay()
             if delay < self._segment.steps and weight.any()
         ]
-        terms = [self._term(record, *part, _INT32 // len(parts)) for part in parts]
+        terms = [self._term(record, *part, LARGEST // len(parts)) for part in parts]
         record["first_term"] = len(self._terms)
         self._terms += terms
         record["last_term"] = len(self._terms)
@@ -93,11 +93,13 @@ class Plan:
             limit = INPUT_LIMIT if node.current_decay == DECAY_UNITY else 2 * INPUT_LIMIT + 1
             if reach > INPUT_LIMIT or not self._make_gate(node, record, terms, reach):
                 self._make_fire(node, record)
-        record["high"] = NONE if reach <= limit else min(limit, _INT32)
+        record["high"] = min(limit, LARGEST)
 
     def _make_fire(self, node: Fire, record: Record) -> None:
         bias = node.bias.astype(np.int32) << node.bias_exponent
-        record["kind"], record["threshold"] = tables.FIRE, _voltage_threshold(node)
+        leaks = node.current_decay != DECAY_UNITY or node.voltage_decay != 0
+        record["kind"] = tables.LEAKY if leaks else tables.FIRE
+        record["threshold"] = _voltage_threshold(node)
         record["bias"] = self._keep(weights.padded(bias, record["width"]))
         record["current_decay"], record["voltage_decay"] = node.current_decay, node.voltage_decay
 
@@ -105,7 +107,7 @@ class Plan:
         forgets = node.current_decay == node.voltage_decay == DECAY_UNITY
         if not (forgets or self._segment.steps == 1):
             return False
-        if any(term["kind"] != tables.EVENTS or term["limit"] != NONE for term in terms):
+        if any(term["kind"] != tables.EVENTS or term["reach"] > term["limit"] for term in terms):
             return False
         common = max(min((int(term["exponent"]) for term in terms), default=0), 0)
         for term in terms:
@@ -119,7 +121,7 @@ class Plan:
         bias = node.bias.astype(np.int64) << node.bias_exponent
         cut = (_voltage_threshold(node) - bias) >> (STATE_SHIFT + common)
         cut = cut.clip(-_INT16 - 1, _INT16).astype(np.int16)
-        if _voltage_threshold(node) == _INT32:
+        if _voltage_threshold(node) == LARGEST:
             cut[:] = _INT16
         record["kind"] = tables.GATE
         record["bias"] = self._keep(weights.padded(cut, record["width"], fill=_INT16))
@@ -141,23 +143,22 @@ class Plan:
             delay,
             exponent,
         )
-        term["reach"], term["limit"] = reach, NONE if reach <= limit else limit
+        term["reach"], term["limit"] = reach, limit
+        term["gain"] = span.magnitude
         width, lanes = int(target["width"]), int(target["lanes"])
         if synapse.one_to_one:
             graded = is_graded(self._segment[synapse.source])
             term["kind"] = tables.SCALED if graded else tables.SWITCHED
-            term["safe"] = NONE if reach <= _INT32 else _INT32 // span.magnitude
             plain = graded and (weight == 1).all()
             scales = weights.padded(weight.astype(np.int32), width)
             term["weights"] = NONE if plain else self._keep(scales)
         elif _suits_events(messages, span, int(source["channels"])):
             source["levels"] = max(messages.high, 1)
             term["kind"], term["floor"] = tables.EVENTS, span.low
-            term["safe"] = limit // span.magnitude
             term["weights"] = self._keep(weights.event_rows(weight, span.low, width, lanes))
         else:
-            term["kind"], term["budget"] = tables.PRODUCT, _INT32 // span.magnitude
-            term["safe"] = _INT32 // sum_range(weight, Range(-1, 1)).magnitude
+            term["kind"], term["budget"] = tables.PRODUCT, LARGEST // span.magnitude
+            term["gain"] = sum_range(weight, Range(-1, 1)).magnitude
             pairs = weights.product_pairs(weight, width, int(source["width"]), lanes)
             term["weights"] = self._keep(pairs)
         return term
@@ -173,7 +174,7 @@ class Plan:
 
     def _lay_out(self, rows: int) -> int:
         """Give each buffer its place in the workspace of a tile, and return the total size."""
-        end = 0
+        end = _round_up(16 * len(self.nodes), weights.CACHE_LINE)  # the nodes' peaks come first
 
         def take(size: int) -> int:
             nonlocal end
@@ -181,11 +182,12 @@ class Plan:
             return start
 
         cells = rows // self.nodes["period"] * self.nodes["steps"]
-        for node, record, count in zip(self._segment.nodes, self.nodes, cells, strict=True):
+        for record, count in zip(self.nodes, cells, strict=True):
             record["bits_at"] = take(count * record["bits_stride"])
-            record["values_at"] = take(4 * count * record["width"]) if is_graded(node) else NONE
+            if record["graded"] or record["kind"] == tables.LEAKY:
+                record["values_at"] = take(4 * count * record["width"])
             if record["levels"]:
-                most = count * (record["channels"] * record["levels"] + 1) + tables.EVENT_SLACK
+                most = (count + 2) * (record["channels"] * record["levels"] + tables.EVENT_GROUP)
                 record["events_at"], record["starts_at"] = take(2 * most), take(8 * (count + 1))
             for term in self.terms[record["first_term"] : record["last_term"]]:
                 if term["kind"] == tables.PRODUCT:
@@ -202,7 +204,7 @@ def _round_up(size: int, multiple: int) -> int:
 def _voltage_threshold(node: Fire) -> int:
     """Out of all reach where the voltage saturates below it."""
     threshold = node.threshold << STATE_SHIFT
-    return threshold if threshold < STATE_LIMIT else _INT32
+    return threshold if threshold < STATE_LIMIT else LARGEST
 
 
 def _suits_events(messages: Range, span: Range, channels: int) -> bool:

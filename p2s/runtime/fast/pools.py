@@ -3,10 +3,10 @@
 from numpy import int32, int64
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import cast, count_bits, full, greatest
+from p2s.jit.lanes import cast, count_bits, full, greatest, keep_rolled
 from p2s.jit.memory import Pointer, load_mask, pointer, store, store_mask
 from p2s.jit.vector import maximum
-from p2s.runtime.fast.tables import NARROW, Record
+from p2s.runtime.fast.tables import NARROW, NONE, Record
 
 
 @routine
@@ -18,12 +18,13 @@ def pool_any(node: Record, source: Record, base: int, rows: int) -> None:
             union = 0
             for member in range(row * run, (row + 1) * run):
                 union |= spikes[member * words + word]
+                keep_rolled()
             merged[row * words + word] = union
 
 
 @routine
-def pool_count(node: Record, source: Record, base: int, rows: int) -> bool:
-    """Returns whether a count was out of range."""
+def pool_count(node: Record, source: Record, base: int, rows: int) -> int:
+    """Returns the highest count, or NONE if it is out of range."""
     values, run = pointer(base + node.values_at, int32), node.period // source.period
     steps, width, stride = node.steps, node.width, node.bits_stride
     highest = full(0, int32, NARROW)
@@ -35,10 +36,11 @@ def pool_count(node: Record, source: Record, base: int, rows: int) -> bool:
                 for member in range(row * run, (row + 1) * run):
                     at = source.bits_at + (member * steps + step) * stride + channel // 8
                     total += cast(load_mask(base + at, NARROW), int32)
+                    keep_rolled()
                 store(values, cell * width + channel, total)
                 store_mask(base + node.bits_at + cell * stride + channel // 8, total != 0)
                 highest = maximum(highest, total)
-    return greatest(highest) > node.high
+    return greatest(highest) if greatest(highest) <= node.high else NONE
 
 
 @inline

@@ -4,9 +4,9 @@ import numpy as np
 from numpy import float32, int32, uint8
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import any_set, cast, full, rint, where
+from p2s.jit.lanes import cast, full, greatest, keep_rolled, least, rint, where
 from p2s.jit.memory import load, load_first, load_mask, pointer, store, store_first, store_mask
-from p2s.jit.vector import Vector, maximum
+from p2s.jit.vector import Vector, maximum, minimum
 from p2s.program.host_neurons import Dynamics, advance
 from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, NARROW, NONE, Record
 
@@ -15,11 +15,14 @@ _BEYOND = 2.0**31 - 128  # the largest float32 that int32 holds
 
 
 @routine
-def read(port: Record, node: Record, base: int, first: int, rows: int) -> bool:
-    """Fill an input with the port's rows from `first` on. Returns whether one was out of range."""
+def read(port: Record, node: Record, base: int, first: int, rows: int) -> int:
+    """Fill an input with the port's rows from `first` on.
+
+    Returns their largest magnitude, or NONE if one is out of range.
+    """
     if port.kind == CURRENTS:
         _read_currents(port, node, base, first, rows)
-        return False
+        return 1
     if port.kind == BYTES:
         return _read_values(port, node, base, first, rows, BYTES)
     if port.kind == INTEGERS:
@@ -34,7 +37,7 @@ def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
     steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
     scale, offset = pointer(port.scale, float32), pointer(port.offset, float32)
     values, masks = pointer(base + node.values_at, int32), base + node.bits_at
-    graded, written, last_step = node.values_at != NONE, first // run, steps - 1
+    graded, written, last_step = node.graded, first // run, steps - 1
     for row in range(rows // run):
         for step in range(port.steps):
             start = step * step_stride + (written + row) * channels
@@ -47,6 +50,7 @@ def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
                     else:
                         found = cast(load_mask(masks + cell * stride + channel // 8, NARROW), int32)
                     value = maximum(value, found)
+                    keep_rolled()
                 if kind == BYTES:
                     store_first(pointer(address, uint8), start + channel, value, left)
                 elif kind == INTEGERS:
@@ -58,23 +62,24 @@ def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
 
 
 @inline
-def _read_values(port: Record, node: Record, base: int, first: int, rows: int, kind: int) -> bool:
+def _read_values(port: Record, node: Record, base: int, first: int, rows: int, kind: int) -> int:
     address, scale, run, step_stride = port.address, port.scale, port.run, port.step_stride
     steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
     values, masks = pointer(base + node.values_at, int32), base + node.bits_at
-    graded, low, high = node.values_at != NONE, node.low, node.high
-    faults = full(0, int32, NARROW) != 0
+    graded, lows, highs = node.graded, full(0, int32, NARROW), full(0, int32, NARROW)
     for row in range(rows):
         origin = (first + row if run == 1 else (first + row) // run) * channels
         for step in range(steps):
             cell, start = row * steps + step, step * step_stride + origin
             for channel in range(0, width, NARROW):
                 value = _fetch(address, start, scale, channel, channels - channel, kind)
-                faults |= (value < low) | (value > high)
+                lows, highs = minimum(lows, value), maximum(highs, value)
                 store_mask(masks + cell * stride + channel // 8, value != 0)
                 if graded:
                     store(values, cell * width + channel, value)
-    return any_set(faults)
+                keep_rolled()
+    low, high = least(lows), greatest(highs)
+    return max(-low, high) if node.low <= low and high <= node.high else NONE
 
 
 @inline
@@ -109,3 +114,4 @@ def _read_currents(port: Record, node: Record, base: int, first: int, rows: int)
                 arriving = load_first(currents, at, NARROW, channels - channel)
                 current, voltage, fired = advance(neuron, current, voltage, arriving)
                 store_mask(masks + (row * steps + step) * stride + channel // 8, fired & real)
+                keep_rolled()

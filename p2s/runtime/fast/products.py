@@ -3,19 +3,21 @@
 from numpy import int16, int32
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import add_pairs, cast, full, greatest, view
+from p2s.jit.lanes import add_pairs, cast, full, keep_rolled, view
 from p2s.jit.memory import Pointer, load, load_mask, pointer, store
-from p2s.jit.vector import Vector, maximum
-from p2s.runtime.fast.tables import NARROW, NONE, PRODUCT_CELLS, Record
+from p2s.jit.vector import Vector
+from p2s.runtime.fast.tables import NARROW, PRODUCT_CELLS, Record
 
 _LARGEST_HALF = (1 << 15) - 1
 
 
 @routine
-def multiply(term: Record, source: Record, target: Record, base: int, cells: int) -> bool:
-    """Fill the term's sums. Returns whether they may have wrapped."""
+def multiply(
+    term: Record, source: Record, target: Record, base: int, cells: int, peak: int, careful: bool
+) -> bool:
+    """Fill the term's sums from values within ±`peak`. If `careful`, tells whether one may wrap."""
     for position in range(0, 32, 16):
-        peak = _take_halves(term, source, base, cells, position)
+        _take_halves(term, source, base, cells, position)
         if target.lanes == 16:
             _add_product(term, source, target, base, cells, position, 16)
         elif target.lanes == 32:
@@ -24,31 +26,30 @@ def multiply(term: Record, source: Record, target: Record, base: int, cells: int
             _add_product(term, source, target, base, cells, position, 64)
         if peak <= _LARGEST_HALF:
             break
-    return peak > term.safe and _may_wrap(term, source, base, cells)
+    return careful and _may_wrap(term, source, base, cells)
 
 
 @inline
-def _take_halves(term: Record, source: Record, base: int, cells: int, position: int) -> int:
-    """Write the signed 16 bits of each value from `position` up. Returns the largest magnitude."""
+def _take_halves(term: Record, source: Record, base: int, cells: int, position: int) -> None:
+    """Write the signed 16 bits of each value from `position` up."""
     halves, values = pointer(base + term.halves_at, int16), pointer(base + source.values_at, int32)
     width = source.width
-    if source.values_at == NONE:
+    if not source.graded:
         for cell in range(cells):
             for channel in range(0, width, NARROW):
                 address = base + source.bits_at + cell * source.bits_stride + channel // 8
                 store(halves, cell * width + channel, load_mask(address, NARROW))
-        return 1
-    peaks, carry = full(0, int32, NARROW), (1 << position) >> 1
+                keep_rolled()
+        return
+    carry = (1 << position) >> 1
     for index in range(0, cells * width, NARROW):
-        value = load(values, index, NARROW)
-        peaks = maximum(peaks, maximum(value, 0 - value))
-        store(halves, index, (value + carry) >> position)
-    return greatest(peaks)
+        store(halves, index, (load(values, index, NARROW) + carry) >> position)
+        keep_rolled()
 
 
 @inline
 def _may_wrap(term: Record, source: Record, base: int, cells: int) -> bool:
-    if source.values_at == NONE:
+    if not source.graded:
         return True
     values, width = pointer(base + source.values_at, int32), source.width
     for cell in range(cells):

@@ -13,7 +13,10 @@ Record = Any
 """Marks one row of a table in a kernel's annotations."""
 
 NONE = -1
-"""In place of a buffer that does not exist, or of a limit that is proven to hold."""
+"""In place of a buffer that does not exist, or of a result after a fault."""
+
+LARGEST = (1 << 31) - 1
+"""The kernels compute in 32 bits."""
 
 NARROW = 16
 """Every width is a multiple of this many lanes."""
@@ -24,15 +27,15 @@ LANES = (16, 32, 64, 128)
 PRODUCT_CELLS = 4
 """A matrix product works on this many cells at once."""
 
-EVENT_SLACK = 16
-"""Listing a cell's events may write this many entries past the last."""
+EVENT_GROUP = 4
+"""Events are added this many at a time, so each cell's list is padded with as many blanks."""
 
 
 def _table(*integers: str, **others: Any) -> np.dtype:
     return np.dtype([(name, np.int64) for name in integers] + list(others.items()), align=True)
 
 
-INPUT, FIRE, GATE, SUM, ANY, COUNT = range(6)
+INPUT, FIRE, LEAKY, GATE, SUM, ANY, COUNT = range(7)
 """Kinds of node. A gate is a neuron without memory whose input is proven to fit 16 bits."""
 
 NODE = _table(
@@ -44,7 +47,8 @@ NODE = _table(
     "steps",  # 1 for an input that is held over time
     "bits_at",  # one bit for each spike or non-zero value
     "bits_stride",  # bytes a cell, in whole 64-bit words
-    "values_at",  # int32, for graded nodes
+    "graded",
+    "values_at",  # int32, for graded nodes and the input of LEAKY ones
     "events_at",  # uint16 channel numbers; a value of n is n events
     "starts_at",  # int64: where each cell's events begin
     "low",  # the bounds to check: of the value, or for neurons of the summed input
@@ -70,7 +74,7 @@ TERM = _table(  # the part of a synapse that has one delay
     "floor",  # added to each byte of an EVENTS matrix
     "exponent",
     "limit",
-    "safe",  # the most events, or the largest value in a PRODUCT, that need no closer look
+    "gain",  # the most that one event adds, or that values of magnitude 1 add together
     "reach",  # the largest magnitude that the sum can have
     "budget",  # the largest sum of a cell's magnitudes with which a PRODUCT cannot wrap
     "sums_at",  # int32 results of a PRODUCT
