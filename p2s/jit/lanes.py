@@ -147,7 +147,7 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 
 @intrinsic
 def keep_rolled(typing: Any) -> Any:
-    """Stop LLVM unrolling the enclosing loop. A short loop would pay for a second, remainder loop."""
+    """Stop LLVM unrolling the enclosing loop. A short one would pay for the remainder loop."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)

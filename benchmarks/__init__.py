@@ -1,0 +1,1 @@
+"""Times p2s against its peers. Run `python -m benchmarks --help`."""
