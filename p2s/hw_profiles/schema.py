@@ -132,6 +132,10 @@ class HostLink(Section):
         "neuron", "Neurons that the host can listen to", ge=1, default=None
     )
 
+    def step_s(self, values: int) -> float:
+        """What the link adds to a step on which so many `values` go in or out."""
+        return (self.step_ns + values * self.value_ns) * 1e-9
+
 
 class Provenance(Section):
     """Where a figure comes from, and its range where it is uncertain."""

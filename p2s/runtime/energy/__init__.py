@@ -1,0 +1,1 @@
+"""What a program costs: exact event counts, their price on a target, and the host's share."""
