@@ -65,10 +65,7 @@ class FastBackend:
             counts,
         ):
             return None
-        for port in inlets:
-            if port.held and segment.steps > 1:
-                counts[plan.index[port.node]] *= segment.steps
-        return dict(zip(plan.index, counts, strict=True))
+        return dict(zip(plan.index, counts * plan.repeats, strict=True))
 
     def close(self) -> None:
         self._plans.clear()

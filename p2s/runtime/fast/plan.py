@@ -42,6 +42,7 @@ class Plan:
         for node in segment.nodes:
             self._add_node(node, 1 if node.name in held else segment.steps)
         self.terms = np.array(self._terms, tables.TERM)
+        self.repeats = segment.steps // self.nodes["steps"][:, None]  # of each stored message
         self.tile_rows = self._choose_tile()
         self._workspace_bytes = self._lay_out(self.tile_rows)
         self._own = threading.local()
@@ -71,6 +72,7 @@ class Plan:
         elif isinstance(node, Pool):
             record["kind"] = tables.ANY if node.mode == "any" else tables.COUNT
             record["source"] = self.index[node.source]
+            record["steps"] = self.nodes[record["source"]]["steps"]
         else:
             self._add_neurons(node, record)
 

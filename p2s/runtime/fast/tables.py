@@ -44,7 +44,7 @@ NODE = _table(
     "width",  # the channels, padded to a multiple of `lanes`
     "lanes",
     "period",
-    "steps",  # 1 for an input that is held over time
+    "steps",  # 1 for an input that is held over time, and for a pool of one
     "bits_at",  # one bit for each spike or non-zero value
     "bits_stride",  # bytes a cell, in whole 64-bit words
     "graded",

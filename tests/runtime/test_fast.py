@@ -1,0 +1,177 @@
+"""The fast engine against the reference operators."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_graphs import (
+    Case,
+    limits_case,
+    overflow_cases,
+    random_case,
+    random_inputs,
+    weights,
+)
+
+from p2s.errors import ProgramError, RangeError
+from p2s.program.arithmetic import DECAY_UNITY, INPUT_LIMIT, Widths
+from p2s.program.graph import Fire, Input, Pool, Segment, Sum, Synapse
+from p2s.runtime.backend import ReferenceBackend
+from p2s.runtime.fast import FastBackend, backend, plan
+
+
+@pytest.fixture
+def unaided(monkeypatch):
+    """The kernels must give the answer themselves, without handing over to the reference."""
+    monkeypatch.setattr(backend, "ReferenceBackend", None)
+
+
+def assert_exact(case, engine=None):
+    found = (engine or FastBackend()).run(case.segment, case.inputs, case.clouds, trace=True)
+    expected = ReferenceBackend().run(case.segment, case.inputs, case.clouds, trace=True)
+    for name, value in expected.values.items():
+        np.testing.assert_array_equal(found.values[name], value, name, strict=True)
+        np.testing.assert_array_equal(found.messages[name], expected.messages[name], name)
+
+
+def assert_same_outcome(case):
+    try:
+        _ = case.expected
+    except RangeError as error:
+        with pytest.raises(RangeError) as raised:
+            FastBackend().run(case.segment, case.inputs, case.clouds)
+        assert str(raised.value) == str(error)
+        return False
+    assert_exact(case)
+    return True
+
+
+def layer(source, weight, exponent=0, **neuron):
+    """A segment in which `source` feeds both a sum and neurons through `weight`."""
+    synapses, channels = (Synapse(source.name, weights(weight), exponent),), len(weight)
+    neuron = {"threshold": 100, "bias": weights(np.zeros(channels)), **neuron}
+    return source, Sum("sum", channels, synapses), Fire("fire", channels, synapses, **neuron)
+
+
+@pytest.mark.parametrize("widest", [9, 40, 300])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs(seed, widest, unaided):
+    assert_exact(random_case(seed, widest=widest))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tiles_may_cut_across_clouds(seed, unaided, monkeypatch):
+    monkeypatch.setattr(plan, "_SMALL_TILE", 1000 * seed)
+    monkeypatch.setattr(plan, "_LARGE_TILE", 1000 * seed)
+    assert_exact(random_case(seed, clouds=7))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_inputs_held_over_time(seed, unaided):
+    case, engine = random_case(seed, steps=3), FastBackend()
+    held = {name: np.broadcast_to(value[0], value.shape) for name, value in case.inputs.items()}
+    assert_exact(case, engine)
+    assert_exact(replace(case, inputs=held), engine)
+
+
+def test_values_at_the_limits(unaided):
+    assert_exact(limits_case())
+
+
+@pytest.mark.parametrize("quantity", overflow_cases())
+def test_overflow_raises_the_references_error(quantity):
+    assert not assert_same_outcome(overflow_cases()[quantity])
+
+
+def test_narrow_chips_overflow_exactly_where_the_reference_does():
+    rng, outcomes = np.random.default_rng(0), []
+    for seed in range(150):
+        case = random_case(seed, widest=20)
+        widths = Widths(*map(int, rng.integers((9, 12, 3), (14, 24, 24))))
+        outcomes.append(
+            assert_same_outcome(replace(case, segment=replace(case.segment, widths=widths)))
+        )
+    assert 20 < sum(outcomes) < 130
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_weights_and_values_beyond_any_chip(seed):
+    """Sums that would wrap in 32 bits must not pass for small ones."""
+    rng = np.random.default_rng(seed)
+    high, size = 1 << int(rng.integers(0, 24)), 1 << int(rng.integers(1, 16))
+    source = Input("x", 20, True, -high, high) if seed % 4 else Input("x", 20)
+    weight = rng.integers(-size, size, (20, 20) if seed % 2 else 20)
+    nodes = layer(source, weight, int(rng.integers(-15, 16)), bias_exponent=15)
+    segment = Segment("wild", 2, nodes[: 2 + seed % 3], ("sum",), Widths(40, 40, 32))
+    assert_same_outcome(Case(segment, random_inputs(segment, 5, seed)))
+
+
+def test_a_product_that_wraps_to_zero_is_an_overflow():
+    nodes = layer(Input("x", 8, True, 0, 1 << 22), [[129] * 4 + [127] * 4])
+    inputs = {"x": np.full((1, 1, 8), 1 << 22, np.int32)}
+    assert not assert_same_outcome(Case(Segment("wraps", 1, nodes, ("sum",)), inputs))
+
+
+def test_graded_values_wider_than_16_bits(unaided):
+    nodes = layer(Input("x", 7, True, -(1 << 19), 1 << 19), np.eye(5, 7) * 3 - 1, -7)
+    segment = Segment("wide", 2, nodes, ("fire",))
+    assert_exact(Case(segment, random_inputs(segment, 9)))
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("high", [1, 2])
+def test_more_events_than_16_bits_can_add(steps, high, unaided):
+    rng = np.random.default_rng(0)
+    nodes = layer(Input("x", 1500, high > 1, 0, high), rng.integers(-128, 128, (130, 1500)))
+    segment = Segment("busy", steps, nodes, ("fire",))
+    assert_exact(Case(segment, random_inputs(segment, 6)))
+
+
+@pytest.mark.parametrize("exponent", [-3, 0, 2])
+@pytest.mark.parametrize("threshold", [0, 7, INPUT_LIMIT, INPUT_LIMIT + 1])
+def test_neurons_without_memory(exponent, threshold, unaided):
+    rng = np.random.default_rng(threshold)
+    bias = weights([-32768, 32767, *rng.integers(-40, 40, 60)])
+    for bias_exponent in (0, 6, 15):
+        neuron = {"bias": bias, "bias_exponent": bias_exponent, "voltage_decay": DECAY_UNITY}
+        nodes = layer(
+            Input("x", 9), rng.integers(-9, 9, (62, 9)), exponent, threshold=threshold, **neuron
+        )
+        segment = Segment("gate", 2, nodes, ("fire",))
+        assert_exact(Case(segment, random_inputs(segment, 50)))
+
+
+def test_a_long_raster_with_delays(unaided):
+    rng = np.random.default_rng(0)
+    synapse = Synapse(
+        "x", weights(rng.integers(-90, 99, (50, 64))), 0, rng.integers(0, 63, (1, 64))
+    )
+    neurons = Fire("fire", 50, (synapse,), 900, weights(np.zeros(50)), 6, 1024, 128)
+    segment = Segment("raster", 3000, (Input("x", 64), neurons), ("fire",))
+    case = Case(segment, random_inputs(segment, 1))
+    assert 0.01 < case.expected["fire"].mean() < 0.9
+    assert_exact(case)
+
+
+def test_threads_share_one_engine(unaided):
+    segment, engine = random_case(3, widest=100).segment, FastBackend()
+    cases = [Case(segment, random_inputs(segment, 240, seed)) for seed in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda case: assert_exact(case, engine), cases))
+
+
+def test_inputs_of_any_layout_and_integer_type(unaided):
+    case = random_case(5, widest=30)
+    inputs = {name: np.asfortranarray(value, np.int64) for name, value in case.inputs.items()}
+    assert_exact(replace(case, inputs=inputs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "clouds"),
+    [((2, 4, 4), 1), ((3, 4, 3), 1), ((4, 3), 1), ((2, 5, 3), 1), ((2, 6, 3), 2)],
+)
+def test_inputs_of_the_wrong_shape_are_refused(shape, clouds):
+    segment = Segment("s", 2, (Input("x", 3), Pool("any", 3, "x", 2, "any")), ("any",))
+    with pytest.raises(ProgramError, match="rows"):
+        FastBackend().run(segment, {"x": np.zeros(shape, np.uint8)}, clouds)
