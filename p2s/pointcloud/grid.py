@@ -15,7 +15,7 @@ CELLS_FROM_ORIGIN = 1_000_000
 
 
 def grid_subsample(
-    values: np.ndarray, owners: np.ndarray, cell: float
+    values: np.ndarray, owners: np.ndarray, *, cell: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of float32 `values` [n, 3+] in each occupied cell, and those means' owners.
 
@@ -80,6 +80,7 @@ def radius_neighbours(
     owners: np.ndarray,
     queries: np.ndarray,
     askers: np.ndarray,
+    *,
     radius: float,
     limit: int,
 ) -> np.ndarray:

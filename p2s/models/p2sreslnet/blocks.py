@@ -49,7 +49,7 @@ class Block(nn.Module):
         fires: bool = True,
     ) -> None:
         super().__init__()
-        self.config, self.level, self.strided, self.fires = config, level, strided, fires
+        self.config, self.strided, self.fires = config, strided, fires
         narrow = outputs // 4
         self.narrow, self.narrow_neuron = LinearNorm(inputs, narrow), config.make_neuron()
         self.conv = KPConv(narrow, narrow, config.kernel_points, config.radius(level))

@@ -45,23 +45,21 @@ class P2SResLNet(Network):
     def __init__(self, config: P2SResLNetConfig, channels: int, classes: int) -> None:
         super().__init__(config, channels, classes)
         self.stem = Stem(config, channels)
-        width = 2 * config.width
-        self.blocks = nn.ModuleList([Block(config, config.width, width, level=0)])
-        for stage in range(1, config.stages + 1):
-            for index in range(config.depth):
-                strided = index == 0
-                outputs = 2 * width if index == min(1, config.depth - 1) else width
-                last = (stage, index) == (config.stages, config.depth - 1)
-                fires = not last or config.decoding == "spike"
-                self.blocks.append(Block(config, width, outputs, stage - strided, strided, fires))
-                width = outputs
+        self.blocks = nn.ModuleList()
+        width = config.width
+        for count, (level, strided) in enumerate(config.layout, start=1):
+            # A level's first block of its own doubles the width, or else the one that leads to it.
+            outputs = config.width << (level + 1 + (strided and config.depth == 1))
+            fires = count < len(config.layout) or config.decoding == "spike"
+            self.blocks.append(Block(config, width, outputs, level, strided, fires))
+            width = outputs
         self.head = Head(config, width, classes)
 
     def forward(self, clouds: Tensor) -> Tensor:
         values, around, owners = build_pyramid(clouds, self.config)
         features = self.stem(values, around[0, False])
-        for block in self.blocks:
-            features = block(features, around[block.level, block.strided])
+        for block, place in zip(self.blocks, self.config.layout, strict=True):
+            features = block(features, around[place])
         return self.head(features, owners, len(clouds))
 
 

@@ -38,6 +38,14 @@ class P2SResLNetConfig(Config):
     head: Literal["avg_fc", "fc_avg", "if_avg_fc", "if_fc_avg"] = "avg_fc"
     hidden: NonNegativeInt = 0
 
+    @property
+    def layout(self) -> list[tuple[int, bool]]:
+        """For each block, the level that it reads and whether it strides to the next."""
+        blocks = [(0, False)]
+        for level in range(self.stages):
+            blocks += [(level, True), *[(level + 1, False)] * (self.depth - 1)]
+        return blocks
+
     def radius(self, level: int) -> float:
         return 2.5 * self.cell * 2**level
 

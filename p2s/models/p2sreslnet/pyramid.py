@@ -31,14 +31,9 @@ def build_pyramid(clouds: Tensor, config: P2SResLNetConfig) -> Pyramid:
     points = [level_points.to(clouds.device) for level_points, _ in levels]
 
     around = {}
-    for level, strided in _neighbourhoods(config):
+    for level, strided in dict.fromkeys(config.layout):
         asking = level + strided
         ball = config.radius(level), config.neighbours
         indices = radius_neighbours(*levels[level], *levels[asking], *ball).to(clouds.device)
         around[level, strided] = Neighbourhood(points[level], points[asking], indices)
     return Pyramid(values.to(clouds.device), around, levels[-1][1].to(clouds.device))
-
-
-def _neighbourhoods(config: P2SResLNetConfig) -> list[tuple[int, bool]]:
-    within = range(config.stages + 1 if config.depth > 1 else 1)
-    return [(level, False) for level in within] + [(level, True) for level in range(config.stages)]
