@@ -69,7 +69,7 @@ def test_tiles_may_cut_across_clouds(seed, unaided, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_inputs_held_over_time(seed, unaided):
-    case, engine = random_case(seed, steps=3), FastBackend()
+    case, engine = random_case(100 + seed, steps=3), FastBackend()
     held = {name: np.broadcast_to(value[0], value.shape) for name, value in case.inputs.items()}
     assert_exact(case, engine)
     assert_exact(replace(case, inputs=held), engine)
