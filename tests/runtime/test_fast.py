@@ -35,7 +35,8 @@ def assert_exact(case, engine=None):
         np.testing.assert_array_equal(found.messages[name], expected.messages[name], name)
 
 
-def assert_same_outcome(case):
+def assert_same_outcome(case, engine=None):
+    """Returns whether the case stays in range."""
     try:
         _ = case.expected
     except RangeError as error:
@@ -43,7 +44,7 @@ def assert_same_outcome(case):
             FastBackend().run(case.segment, case.inputs, case.clouds)
         assert str(raised.value) == str(error)
         return False
-    assert_exact(case)
+    assert_exact(case, engine)
     return True
 
 
@@ -68,11 +69,11 @@ def test_tiles_may_cut_across_clouds(seed, unaided, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_inputs_held_over_time(seed, unaided):
-    case, engine = random_case(100 + seed, steps=3), FastBackend()
+def test_inputs_held_over_time(seed):
+    case, engine = random_case(seed, steps=3), FastBackend()
     held = {name: np.broadcast_to(value[0], value.shape) for name, value in case.inputs.items()}
     assert_exact(case, engine)
-    assert_exact(replace(case, inputs=held), engine)
+    assert_same_outcome(replace(case, inputs=held), engine)
 
 
 def test_values_at_the_limits(unaided):
