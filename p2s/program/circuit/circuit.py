@@ -85,12 +85,16 @@ class Circuit:
         return start + np.arange(self.segment.steps)[:, None], lane
 
     def scatter(self, inputs: Mapping[str, np.ndarray], steps: int) -> dict[str, np.ndarray]:
-        """What the host sends on each of `steps` steps, as [steps, neurons] by input."""
+        """What the host sends on each of `steps` steps, as [steps, neurons] by input.
+
+        With too few steps to drain, late values wrap round, as they do in a repeating stream.
+        """
         frames = {}
         for node in self.segment.inputs:
             value, population = inputs[node.name], self[node.name]
             spread = np.zeros((steps, population.lanes, population.channels), value.dtype)
-            spread[self.locate(node.name, self.rows_of(inputs))] = value
+            step, lane = self.locate(node.name, self.rows_of(inputs))
+            spread[step % steps, lane] = value
             frames[node.name] = spread.reshape(steps, -1)
         return frames
 

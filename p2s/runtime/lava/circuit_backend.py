@@ -11,7 +11,7 @@ import numpy as np
 
 from p2s.program.circuit import Circuit, lower
 from p2s.program.graph import Segment
-from p2s.program.reference import Values, run_segment
+from p2s.program.reference import Values
 from p2s.runtime.backend import SegmentRun, count_messages
 from p2s.runtime.lava.supervisor import Worker
 
@@ -65,6 +65,11 @@ class CircuitBackend(ABC):
         shown = values if trace else {name: values[name] for name in segment.outputs}
         return SegmentRun(shown, count_messages(values, clouds))
 
+    @property
+    def lanes(self) -> dict[str, int]:
+        """The lanes of each segment whose circuit has been chosen."""
+        return {segment.name: circuit.lanes for segment, circuit in self._circuits.items()}
+
     def circuit(self, segment: Segment, rows: int) -> Circuit:
         """The circuit in which `segment` runs. The first `rows` that are asked about decide."""
         if segment not in self._circuits:
@@ -88,8 +93,6 @@ class CircuitBackend(ABC):
             self._worker.close()
 
     def _run_pass(self, circuit: Circuit, inputs: Values) -> dict[str, np.ndarray]:
-        # Neither Lava nor the chip tells of an overflow, so the host looks out for one.
-        run_segment(circuit.segment, inputs)
         rows = circuit.rows_of(inputs)
         steps = circuit.steps_to_drain(rows)
         recorded = self.record(circuit, circuit.scatter(inputs, steps), steps)

@@ -1,12 +1,14 @@
 """The back end on Lava's CPU simulator."""
 
 import resource
+from collections.abc import Mapping
 
 import numpy as np
 
 from p2s.errors import BackendError
 from p2s.program.circuit import Circuit, lane_ladder, lower
 from p2s.program.graph import Input, Segment
+from p2s.program.reference import Values, run_segment
 from p2s.runtime.lava import compat
 from p2s.runtime.lava.circuit_backend import CircuitBackend
 
@@ -31,21 +33,36 @@ SPARE_DESCRIPTORS = 40
 class LavaBackend(CircuitBackend):
     """Runs segments on Lava's stock fixed-point models, and sees into every layer.
 
-    `lanes` fixes the lanes of all segments; otherwise each gets those that simulate fastest.
-    With `conv`, shared weights use the chip's `Conv` and not the equal, much quicker `Sparse`.
-    Lava counts as stalled when a step takes `step_limit_s`, plus a second for each million synapses.
+    Each segment gets the lanes that simulate fastest, unless `lanes` gives one number for all, or
+    one by segment name, which is followed as far as memory allows. With `conv`, shared weights
+    use the chip's `Conv` and not the equal, much quicker `Sparse`. Lava counts as stalled when a
+    step takes `step_limit_s`, plus a second for each million synapses.
     """
 
     def __init__(
-        self, lanes: int | None = None, *, conv: bool = False, step_limit_s: float = 10.0
+        self,
+        lanes: int | Mapping[str, int] | None = None,
+        *,
+        conv: bool = False,
+        step_limit_s: float = 10.0,
     ) -> None:
         compat.require()
         super().__init__(step_limit_s, load_limit_s=60.0)
-        self._fixed_lanes = lanes
+        self._wanted_lanes = {} if lanes is None else lanes
         self._conv = conv
 
     def _lanes(self, segment: Segment, rows: int) -> int:
-        return fastest_lanes(segment, rows) if self._fixed_lanes is None else self._fixed_lanes
+        if not isinstance(self._wanted_lanes, Mapping):
+            return self._wanted_lanes
+        wanted = self._wanted_lanes.get(segment.name)
+        if wanted and lower(segment, wanted).synapses <= MAX_LOADED_SYNAPSES:
+            return wanted
+        return fastest_lanes(segment, rows)
+
+    def _run_pass(self, circuit: Circuit, inputs: Values) -> dict[str, np.ndarray]:
+        # Lava's models have wider sums than the chip. The reference raises where those overflow.
+        run_segment(circuit.segment, inputs)
+        return super()._run_pass(circuit, inputs)
 
     def _probes(self, circuit: Circuit) -> list[str]:
         return [node.name for node in circuit.segment.nodes if not isinstance(node, Input)]
@@ -67,7 +84,7 @@ class LavaBackend(CircuitBackend):
 
 
 def fastest_lanes(segment: Segment, rows: int) -> int:
-    """More lanes spread each step's fixed cost over more rows, but idle while the pipeline fills."""
+    """More lanes share each step's fixed cost, but all are idle while the pipeline fills."""
     circuits = [lower(segment, lanes) for lanes in lane_ladder(segment, rows) or [1]]
     small = [circuit for circuit in circuits if circuit.synapses <= MAX_CIRCUIT_SYNAPSES]
     return min(small or circuits[:1], key=lambda circuit: _seconds(circuit, rows)).lanes

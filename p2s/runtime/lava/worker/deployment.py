@@ -23,8 +23,8 @@ class _Whole(AbstractProcess):
 
 class _Parts(AbstractSubProcessModel):
     def __init__(self, whole: _Whole) -> None:
-        parts = whole.proc_params["parts"]
-        vars(self).update((f"part{index}", part) for index, part in enumerate(parts))
+        for index, part in enumerate(whole.proc_params["parts"]):
+            setattr(self, f"part{index}", part)
 
 
 class Deployment:

@@ -28,7 +28,8 @@ class _HostEnd(AbstractProcess):
         super().__init__()
         self.ports = [(OutPort if sends else InPort)(shape) for _, shape in taps]
         names = [f"port{index}" for index in range(len(taps))]
-        vars(self).update(zip(names, self.ports, strict=True))
+        for name, port in zip(names, self.ports, strict=True):
+            setattr(self, name, port)
         port_type = LavaPyType((PyOutPort if sends else PyInPort).VEC_DENSE, np.int32)
         members = {"link": link, "taps": dict(zip(names, taps, strict=True))}
         model = type(behaviour.__name__, (behaviour,), members | dict.fromkeys(names, port_type))
