@@ -3,9 +3,11 @@
 import numpy as np
 from numba import njit
 
+from p2s.errors import CloudError
 from p2s.jit import kernel
 
-CELLS_PER_RADIUS = 1024
+CELLS_PER_SPREAD = 512
+STRAY = 16  # times the mean distance from the centre
 # Flat faces often pass through the centre, and must not lie on the border between two cells.
 GRID_OFFSET = 0.381966
 
@@ -46,21 +48,40 @@ def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
     return True
 
 
+@njit(fastmath={"reassoc", "contract"})
+def _bulk(cloud: np.ndarray) -> tuple[float, float, float, float]:
+    """The centroid, and the mean distance from it, of the points that are not strays."""
+    x, y, z, _ = _sphere(cloud)
+    reach, spread = np.inf, 0.0
+    for _ in range(8):
+        count, spread, farthest, dx, dy, dz = 0, 0.0, 0.0, 0.0, 0.0, 0.0
+        for row in range(len(cloud)):
+            a, b, c = cloud[row, 0] - x, cloud[row, 1] - y, cloud[row, 2] - z
+            if (distance := np.sqrt(a * a + b * b + c * c)) <= reach:
+                count, spread, farthest = count + 1, spread + distance, max(farthest, distance)
+                dx, dy, dz = dx + a, dy + b, dz + c
+        spread /= max(count, 1)
+        moved = np.sqrt(dx * dx + dy * dy + dz * dz) / max(count, 1)
+        if farthest <= STRAY * spread and moved <= spread / 2:
+            break
+        x, y, z = x + dx / count, y + dy / count, z + dz / count
+        reach = STRAY * spread
+    return x, y, z, spread
+
+
 @kernel
 def _cell_hashes(cloud: np.ndarray) -> np.ndarray:
     """A pseudo-random 32-bit number for each point, the same throughout a cell of a fine grid."""
-    x, y, z, scale = _sphere(cloud)
-    hashes = np.zeros(len(cloud), np.uint32)
-    if np.isnan(scale):
-        return hashes
-    scale *= CELLS_PER_RADIUS
-    shift = CELLS_PER_RADIUS + GRID_OFFSET
+    x, y, z, spread = _bulk(cloud)
+    if not np.isfinite(spread):
+        return np.empty(0, np.uint32)
+    hashes = np.empty(len(cloud), np.uint32)
+    scale = CELLS_PER_SPREAD / spread if spread else 0.0
     for row in range(len(cloud)):
-        key = np.uint64(
-            np.int64((cloud[row, 0] - x) * scale + shift) << 40
-            | np.int64((cloud[row, 1] - y) * scale + shift) << 20
-            | np.int64((cloud[row, 2] - z) * scale + shift)
-        )
+        key = np.uint64(0)
+        for axis, centre in enumerate((x, y, z)):
+            cell = min(max((cloud[row, axis] - centre) * scale + GRID_OFFSET, -1e6), 1e6)
+            key = key << np.uint64(21) | np.uint64(cell + (1 << 20))
         key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's mixer
         key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
         hashes[row] = key >> np.uint64(32)
@@ -85,6 +106,10 @@ def _one_per_cell(cloud: np.ndarray, hashes: np.ndarray, rows: np.ndarray) -> np
     return chosen[:count]
 
 
+def too_large(cloud: np.ndarray) -> CloudError:
+    return CloudError(f"coordinates reach {np.abs(cloud).max():.3g}, and the limit is 1e150")
+
+
 def random_rows(cloud: np.ndarray, count: int) -> np.ndarray:
     """`count` rows of `cloud` [N, 3+], as if drawn at random, with repeats only if it is too small.
 
@@ -94,6 +119,8 @@ def random_rows(cloud: np.ndarray, count: int) -> np.ndarray:
     if len(cloud) == count:
         return np.arange(count)
     hashes = _cell_hashes(cloud)
+    if not len(hashes):
+        raise too_large(cloud)
     share = 1.25 * count / len(cloud)
     while True:
         rows = np.flatnonzero(hashes <= int(min(share, 1) * 0xFFFFFFFF))

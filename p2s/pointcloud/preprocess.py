@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from p2s.errors import CloudError, ModelError
 from p2s.pointcloud.cloud import FEATURE_WIDTHS, Cloud, make_cloud
+from p2s.pointcloud.mesh import sample_surface
 
 MAX_MODEL_POINTS = 1 << 20
 _WIDTHS = {**FEATURE_WIDTHS, "height": 1}
@@ -66,7 +67,7 @@ class Preprocessing:
         if ready and not self.features and to_unit_sphere(np.asarray(batch), prepared):
             return prepared
         for index, cloud in enumerate(batch):
-            table = self.table(self.cloud(cloud))
+            table = self.table(sample_surface(self.cloud(cloud)))
             prepared[index] = self.normalised(table[random_rows(table, self.points)])
         return prepared
 
@@ -100,11 +101,11 @@ class Preprocessing:
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         """An object's chosen rows of `table`, as the network takes them."""
-        from p2s.pointcloud.normalise import to_unit_sphere
+        from p2s.pointcloud.normalise import to_unit_sphere, too_large
 
         values = np.empty(rows.shape, np.float32)
         if not to_unit_sphere(rows[None], values[None]):
-            raise CloudError(f"coordinates reach {np.abs(rows).max():.3g}; the limit is 1e150")
+            raise too_large(rows)
         values[:, 3:] = rows[:, 3:]
         if "height" in self.features:
             values[:, self.columns("height")] = values[:, 2:3] - values[:, 2].min()

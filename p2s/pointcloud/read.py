@@ -66,7 +66,9 @@ def read_clouds(
     path: PathLike, up: str | None = None, *, vertices: bool = False, format: str | None = None
 ) -> "Clouds":
     """Like `read_cloud`, for files that may hold a batch. `format` overrules the extension."""
-    name = "standard input" if path == STDIN else str(path)
+    name = source_name(path)
+    if format is not None and (format := format.lower().lstrip(".")) not in READERS:
+        raise CloudError(f"{name}: no format {format!r}; use one of {', '.join(READERS)}")
     with blaming(name), seekable(path) as file:
         if not file.stat().st_size:
             raise CloudError("the file is empty")
@@ -86,11 +88,21 @@ class Clouds:
         return len(self._stored)
 
     def __getitem__(self, index: int) -> Cloud:
+        return self.unturned(index).upright(self.up)
+
+    def name(self, index: int) -> str:
+        return self.source if len(self) == 1 else f"{self.source}[{index}]"
+
+    def unturned(self, index: int) -> Cloud:
+        """A cloud on the file's own axes."""
         index = range(len(self))[index]
-        with blaming(self.source if len(self) == 1 else f"{self.source}[{index}]"):
+        with blaming(self.name(index)):
             cloud = self._stored[index]
-            finished = with_normals(cloud) if self._vertices else sample_surface(cloud)
-            return finished.upright(self.up)
+            return with_normals(cloud) if self._vertices else sample_surface(cloud)
+
+
+def source_name(path: PathLike) -> str:
+    return "standard input" if str(path) == STDIN else str(path)
 
 
 def cloud_files(paths: Iterable[PathLike]) -> Iterator[Path]:
@@ -136,17 +148,19 @@ def blaming(source: PathLike) -> Iterator[None]:
 @contextmanager
 def seekable(path: PathLike) -> Iterator[Path]:
     """`path` itself, or a scratch copy of what standard input or a pipe delivers."""
-    if path != STDIN and Path(path).is_dir():
+    piped = str(path) == STDIN
+    if not piped and Path(path).is_dir():
         next(Path(path).iterdir(), None)  # a folder that cannot be listed says why
         raise CloudError("it is a folder, and a file was expected")
-    if path != STDIN and not Path(path).is_fifo():
+    if not piped and not Path(path).is_fifo():
         yield Path(path)
         return
     with TemporaryDirectory(prefix="p2s-") as folder:
         copy = Path(folder, "piped" + Path(path).suffix)
         with copy.open("wb") as target:
-            if path == STDIN:
-                shutil.copyfileobj(sys.stdin.buffer, target)
+            if piped:
+                # Unbuffered, or a thread waiting here holds a lock that Python needs to exit.
+                shutil.copyfileobj(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), target)
             else:
                 with Path(path).open("rb") as pipe:
                     shutil.copyfileobj(pipe, target)

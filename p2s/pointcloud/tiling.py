@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from p2s.errors import CloudError
 from p2s.pointcloud.cloud import Cloud
+from p2s.pointcloud.mesh import sample_surface
 from p2s.pointcloud.normalise import GRID_OFFSET, random_rows
 
 if TYPE_CHECKING:
@@ -41,23 +42,23 @@ class Tiling:
 
 def tile(source: Cloud | ArrayLike, preprocessing: "Preprocessing") -> Tiling:
     """A scene's tiles, made as they are asked for, or an object's single one."""
-    table = preprocessing.table(preprocessing.cloud(source))
-    return (_tile_scene if preprocessing.voxel else _tile_object)(table, preprocessing)
+    cloud = preprocessing.cloud(source)
+    return (_tile_scene if preprocessing.voxel else _tile_object)(cloud, preprocessing)
 
 
-def _tile_object(table: np.ndarray, preprocessing: "Preprocessing") -> Tiling:
-    count = preprocessing.points
+def _tile_object(cloud: Cloud, preprocessing: "Preprocessing") -> Tiling:
+    count, table = preprocessing.points, preprocessing.table(sample_surface(cloud))
     chosen = table[random_rows(table, count)]
     whole = Tile(preprocessing.normalised(chosen), np.arange(count), count)
-    if len(table) == count:
+    if len(cloud) == count and cloud.faces is None:
         return Tiling(count, whole.sites, iter([whole]))
     from scipy.spatial import KDTree
 
-    return Tiling(count, KDTree(chosen[:, :3]).query(table[:, :3])[1], iter([whole]))
+    return Tiling(count, KDTree(chosen[:, :3]).query(cloud.points)[1], iter([whole]))
 
 
-def _tile_scene(table: np.ndarray, preprocessing: "Preprocessing") -> Tiling:
-    voxels, site_of = voxelise(table, preprocessing.voxel)
+def _tile_scene(cloud: Cloud, preprocessing: "Preprocessing") -> Tiling:
+    voxels, site_of = voxelise(preprocessing.table(cloud), preprocessing.voxel)
     if "height" in preprocessing.features:
         floor = np.quantile(voxels[:, 2], FLOOR_QUANTILE)
         voxels[:, preprocessing.columns("height")] = voxels[:, 2:3] - floor

@@ -4,6 +4,7 @@ import math
 import zipfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -41,27 +42,22 @@ class Batch:
 
 
 def read_npy(path: Path) -> Cloud | Batch:
-    array = read_array(path)
-    return from_records(array.ravel()) if array.dtype.names else _batch(array, {})
-
-
-def read_array(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        return _read_array(file, path.stat().st_size)
+    return _choose(["points"], lambda _: _read_file(path))
 
 
 def read_npz(path: Path) -> Cloud | Batch:
     with zipfile.ZipFile(path) as archive:
+        return _choose(_members(archive), partial(_read_member, archive, path.stat().st_size))
 
-        def load(name: str) -> np.ndarray:
-            entry = archive.getinfo(f"{name}.npy")
-            with archive.open(entry) as file:
-                return _read_array(
-                    file, min(entry.file_size, path.stat().st_size * DEFLATE_MAX_RATIO)
-                )
 
-        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        return _choose(names, load)
+def read_arrays(path: Path) -> list[np.ndarray]:
+    """The array of an .npy file, or all those of an .npz file, whatever their shapes."""
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"PK"
+    if not zipped:
+        return [_read_file(path)]
+    with zipfile.ZipFile(path) as archive:
+        return [_read_member(archive, path.stat().st_size, name) for name in _members(archive)]
 
 
 def read_hdf5(path: Path) -> Cloud | Batch:
@@ -85,6 +81,21 @@ def read_hdf5(path: Path) -> Cloud | Batch:
             return found
         scale = float(datasets["data"].attrs.get("scale", 1)) if "data" in datasets else 1
         return Batch(found.tables, found.features, scale, str(file.attrs.get("up_axis", "z")))
+
+
+def _read_file(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        return _read_array(file, path.stat().st_size)
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def _read_member(archive: zipfile.ZipFile, archive_size: int, name: str) -> np.ndarray:
+    entry = archive.getinfo(f"{name}.npy")
+    with archive.open(entry) as file:
+        return _read_array(file, min(entry.file_size, archive_size * DEFLATE_MAX_RATIO))
 
 
 def _read_array(file: IO[bytes], size: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,23 @@ def read_off(path: Path) -> Cloud:
 
 
 def read_obj(path: Path) -> Cloud:
-    # Without texture and normal indices, trimesh keeps the vertices as the file has them.
-    text = re.sub(r"(?<=\d)/[-\d/]*", "", _text(path))
+    # Without groups, materials and texture indices, trimesh keeps the vertices as they are stored.
+    text = re.sub(r"(?m)^[ \t]*(o|g|usemtl)\b.*|/[-\d/]*", "", _text(path))
+    if re.search(r"(?m)^f\s.*-", text):
+        text = "\n".join(_with_absolute_indices(text.splitlines()))
     return _joined(
         load_obj(io.StringIO(text), group_material=False, skip_materials=True, maintain_order=True)
     )
+
+
+def _with_absolute_indices(lines: list[str]) -> Iterator[str]:
+    """A negative index counts back from its own line; trimesh counts from the end of the file."""
+    vertices = 0
+    for keyword, *words in filter(None, map(str.split, lines)):
+        vertices += keyword == "v"
+        if keyword == "f":
+            words = [str(vertices + 1 + int(w)) if w.startswith("-") else w for w in words]
+        yield " ".join([keyword, *words])
 
 
 def read_stl(path: Path) -> Cloud:
@@ -85,4 +97,6 @@ def _joined(loaded: dict[str, Any]) -> Cloud:
     if all(body.get("vertex_colors") is not None for body in bodies):
         features["colour"] = np.concatenate([body["vertex_colors"] for body in bodies])[:, :3]
     points = np.concatenate([body["vertices"] for body in bodies])
+    if not faces and np.shape(normals := bodies[0].get("vertex_normals")) == points.shape:
+        features["normals"] = normals
     return make_cloud(points, np.concatenate(faces) if faces else None, **scaled(features))

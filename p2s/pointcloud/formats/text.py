@@ -10,12 +10,21 @@ import numpy as np
 from p2s.errors import CloudError
 from p2s.pointcloud.cloud import Cloud, check_count, check_length
 from p2s.pointcloud.formats.columns import UNIT, from_columns, from_table
-from p2s.pointcloud.formats.text_layout import COMMENT, Layout, find_layout, split, trimmed
+from p2s.pointcloud.formats.text_layout import (
+    CELL_ERROR,
+    COMMENT,
+    Layout,
+    find_layout,
+    split,
+    trimmed,
+)
 
 HEAD_LINES = 40
 MAX_HEAD_LINES = 10_000
 BLOCK_CHARACTERS = 1 << 20
-MISSING = re.compile(r"|n/?a|#n/a|null|none|-?nan\(ind\)|-?1\.#(qnan|ind|inf)0*", re.IGNORECASE)
+MISSING = re.compile(
+    rf"|{CELL_ERROR}|n/?a|null|none|-?nan\(ind\)|-?1\.#(qnan|ind|inf)0*", re.IGNORECASE
+)
 
 
 def read_text(path: Path) -> Cloud:
@@ -110,7 +119,9 @@ class _Parser:
             self.declared += int(filled[0])  # the next scan's count
             return None
         remark = layout.delimiter is None and not any(map(_has_digit, filled[layout.width :]))
-        if len(fields) <= max(layout.columns) or (len(filled) > layout.width and not remark):
+        # Between spaces, a missing value would move the next one into its column.
+        least = layout.width if layout.header and not layout.delimiter else max(layout.columns) + 1
+        if len(fields) < least or (len(filled) > layout.width and not remark):
             raise CloudError(
                 f"line {number} has {len(filled)} columns, and the others have {layout.width}: "
                 f"{line.strip()[:60]!r}; correct or remove it"

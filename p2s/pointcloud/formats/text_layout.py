@@ -10,8 +10,12 @@ from p2s.errors import CloudError
 from p2s.pointcloud.formats.columns import UNIT, roles
 
 DELIMITERS = (";", "\t", "|", ",", None)  # None is any run of white space
-COMMENT = re.compile(r"\s*(#|//|%)")
-_NUMBER = re.compile(r"[-+−]?((\d[\d.,'’]*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+CELL_ERROR = r"#(N/A|[A-Z][A-Z/0]+[!?])"  # a spreadsheet's, such as #DIV/0!
+COMMENT = re.compile(rf"\s*(?!{CELL_ERROR})(#|//|%)")
+_NUMBER = re.compile(
+    r"[-+−]?((\d+([.,'’]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?|\d{1,3}(\s\d{3})+[.,]\d+|nan|inf|infinity)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -84,17 +88,19 @@ def find_layout(lines: Sequence[str]) -> Layout:
         known = roles(header)
         used = {r: i for r, i in known.items() if r in "xyz" or (i in numeric and r != "label")}
         columns, names, width = tuple(used.values()), tuple(used), len(header)
-    return Layout(delimiter, _find_decimal(body, columns), width, columns, names, start, header)
+    decimal = _find_decimal(body, columns, delimiter)
+    return Layout(delimiter, decimal, width, columns, names, start, header)
 
 
 def _find_delimiter(lines: Sequence[str]) -> str | None:
     """The first that yields three numbers a line. Commas come late, as they may be decimal."""
 
-    def score(delimiter: str | None) -> int:
-        return sum(min(3, sum(map(is_number, split(line, delimiter)))) for line in lines)
+    def score(delimiter: str | None) -> tuple[int, int]:
+        counts = [sum(map(is_number, split(line, delimiter))) for line in lines]
+        points = sum(count >= 3 for count in counts)
+        return points, 0 if points else counts.count(2)
 
-    padded = any(re.search(r",\s", line.strip()) for line in lines)  # "1, 2, 3"
-    return max((",", *DELIMITERS) if padded else DELIMITERS, key=score)
+    return max(DELIMITERS, key=score)
 
 
 def _is_point(fields: list[str], count: int, width: int, numbers: int) -> bool:
@@ -148,7 +154,7 @@ def _doubt_about(fields: list[str], number: int, delimiter: str | None, numbers:
     return ""
 
 
-def _find_decimal(rows: dict[int, list[str]], columns: Sequence[int]) -> str:
+def _find_decimal(rows: dict[int, list[str]], columns: Sequence[int], delimiter: str | None) -> str:
     """The decimal mark. Where both occur, 1,234.5 settles it, but 1,234 beside 5.6 does not."""
     values = [
         (n, fields[i])
@@ -164,5 +170,12 @@ def _find_decimal(rows: dict[int, list[str]], columns: Sequence[int]) -> str:
         raise CloudError(
             f"line {comma[0] + 1} has {comma[1]!r} and line {point[0] + 1} has {point[1]!r}; "
             "use one decimal mark throughout, and no thousands separators"
+        )
+    grouped = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}|[^,]*", value) for _, value in values)
+    whole = any("," not in row[i] for row in rows.values() for i in columns[:3] if i < len(row))
+    if comma and grouped and whole and delimiter != ";":
+        raise CloudError(
+            f"line {comma[0] + 1} has {comma[1]!r}, whose comma may mark decimals or thousands; "
+            "save it with decimal points and no thousands separators"
         )
     return "," if comma else "."

@@ -1,12 +1,13 @@
 """What every data set looks like once it is open: classes, and samples that load on demand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from p2s.errors import DataError
+from p2s.errors import CloudError, DataError
 from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.parts import parts_by_category
 
@@ -24,6 +25,14 @@ class Sample:
     name: str
     load: Callable[[], Cloud]
     label: int = IGNORED
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this sample if its cloud does not suit a model."""
+        try:
+            yield
+        except CloudError as error:
+            raise DataError(f"{self.name}: {error}") from error
 
 
 @dataclass(frozen=True)

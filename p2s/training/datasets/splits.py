@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from p2s.errors import CloudError, DataError
+from p2s.errors import DataError
 from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.normalise import random_rows
 from p2s.pointcloud.preprocess import Preprocessing
@@ -85,7 +85,7 @@ def prepare_split(
     random, clouds, labels = np.random.default_rng(seed), [], []
     for sample in samples:
         cloud = sample.load()
-        try:
+        with sample.blamed():
             if dataset.kind == "scenes":
                 values, truth = _scene_tiles(cloud, preprocessing, len(dataset.classes))
                 useful = np.flatnonzero((truth != IGNORED).any(axis=1))
@@ -98,8 +98,6 @@ def prepare_split(
                 truth = point_labels(cloud)[None, rows]
             else:
                 values, truth = preprocessing.prepare(cloud), np.array([sample.label])
-        except CloudError as error:
-            raise DataError(f"{sample.name}: {error}") from error
         clouds.append(values)
         labels.append(truth)
     categories = np.array([sample.label for sample in samples]) if dataset.kind == "parts" else None
