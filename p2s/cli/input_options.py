@@ -33,9 +33,9 @@ def session_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def open_session(
-    program: "Program", backend: str, threads: int | None, board: "Board"
+    program: "Program", backend: str, threads: int | None, board: "Board | None"
 ) -> "Session":
     from p2s.runtime.session import Session
 
-    options = {"board": board} if backend == "loihi2" else {}
+    options = {"board": board} if board else {}
     return Session(program, backend, threads, **options)

@@ -51,7 +51,7 @@ def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
 @njit(fastmath={"reassoc", "contract"})
 def _bulk(cloud: np.ndarray) -> tuple[float, float, float, float]:
     """The centroid, and the mean distance from it, of the points that are not strays."""
-    x, y, z, _ = _sphere(cloud)
+    x, y, z = _sphere(cloud)[:3]
     reach, spread = np.inf, 0.0
     for _ in range(8):
         count, spread, farthest, dx, dy, dz = 0, 0.0, 0.0, 0.0, 0.0, 0.0

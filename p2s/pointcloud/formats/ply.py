@@ -8,7 +8,7 @@ import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from p2s.pointcloud.cloud import Cloud, check_length
 from p2s.pointcloud.formats.columns import from_records
 from p2s.pointcloud.formats.records import binary_records, header_lines, text_records
 
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Literal["=", "<", ">"]] = {
+    "ascii": "=",
+    "binary_little_endian": "<",
+    "binary_big_endian": ">",
+}
 _TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2"},
     **{"int": "i4", "uint": "u4", "float": "f4", "double": "f8"},
@@ -71,7 +75,7 @@ def _read_header(file: BinaryIO) -> tuple[bool, list[_Element]]:
     """Whether the body is text, and the elements that are not empty."""
     if b"ply" not in file.readline(16).lower():
         raise CloudError("it does not start with `ply`, so it is not a PLY file")
-    order, elements = "=", []
+    order, elements = _ORDERS["ascii"], []
     for keyword, *words in map(str.split, header_lines(file, "end_header")):
         if keyword == "format":
             order = _ORDERS[words[0]]
