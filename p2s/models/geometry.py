@@ -3,12 +3,25 @@
 import torch
 from torch import Tensor
 
+from p2s.models.fused import has_triton
 from p2s.pointcloud import neighbours, sampling
+
+GPU_POINTS = 1 << 15
+"""Larger clouds go to the host's kernels, which prune."""
+
+
+def _stays_on_gpu(clouds: Tensor, count: int) -> bool:
+    fits = clouds.dim() == 3 and clouds.shape[2] == 3 and count <= clouds.shape[1] <= GPU_POINTS
+    return clouds.is_cuda and clouds.dtype == torch.float32 and fits and has_triton()
 
 
 @torch.library.custom_op("p2s::farthest_points", mutates_args=())
 def farthest_points(clouds: Tensor, count: int) -> Tensor:
     """Indices [B, count] of evenly spread points in `clouds` [B, N, 3]."""
+    if _stays_on_gpu(clouds, count):
+        from p2s.models.fused import geometry
+
+        return geometry.farthest_points(clouds, count)
     chosen = sampling.farthest_points(clouds.contiguous().numpy(force=True), count)
     return torch.from_numpy(chosen).to(clouds.device)
 
@@ -21,6 +34,10 @@ def _(clouds: Tensor, count: int) -> Tensor:
 @torch.library.custom_op("p2s::nearest", mutates_args=())
 def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
     """Indices [B, M, count] of the points nearest to each of `queries` [B, M, 3], nearest first."""
+    if _stays_on_gpu(clouds, count):
+        from p2s.models.fused import geometry
+
+        return geometry.nearest(clouds, queries, count)
     arrays = (tensor.contiguous().numpy(force=True) for tensor in (clouds, queries))
     return torch.from_numpy(neighbours.nearest(*arrays, count=count)).to(clouds.device)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from p2s.errors import ModelError
 from p2s.files import PathLike
@@ -39,9 +39,11 @@ class Augment(Table):
     """About z: by quarter turns, or by any angle."""
     mirror: str = Field("", pattern="^x?y?z?$")
     """Each of these axes is flipped half of the time."""
-    stretch: tuple[float, float] = (1.0, 1.0)
+    stretch: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     """The range of each axis's own scale."""
-    scale: tuple[float, float] = (1.0, 1.0)
+    warp: float = Field(0.0, ge=0)
+    """How far a smooth random bend moves the points."""
+    scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     shift: float = Field(0.0, ge=0)
     jitter: float = Field(0.0, ge=0)
     """The standard deviation of noise on every coordinate."""
@@ -49,8 +51,8 @@ class Augment(Table):
     """More noise, whose deviation is drawn for each cloud from 0 to this."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Up to this share of points is replaced by copies of the others."""
-    occlude: float = Field(0.0, ge=0, lt=1)
-    """In half of the clouds, up to this share is lost on the side away from a random viewer."""
+    partial: float = Field(0.0, ge=0, le=1)
+    """The share of clouds that keep only what one viewer, level with them or above, can see."""
     renormalise: bool = False
     """Bring the cloud back to the unit sphere before `scale` and `shift`, as deployment does."""
     mix: float = Field(0.0, ge=0, le=1)

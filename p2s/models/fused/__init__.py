@@ -25,6 +25,9 @@ class Dynamics(NamedTuple):
     surrogate: int
 
 
+NO_NEURON = Dynamics(0.0, 0.0, 1.0, 1.0, -1)
+
+
 class Affine(NamedTuple):
     """The per-channel map `(x − mean)·scale + bias`."""
 

@@ -1,5 +1,6 @@
 """The fused step's passes on the CPU, threaded over blocks of rows and vectorised over channels."""
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -8,13 +9,13 @@ import torch
 from numba import float32, njit, prange
 from torch import Tensor
 
-from p2s.models.fused import Affine, Dynamics
+from p2s.jit import kernel
+from p2s.models.fused import NO_NEURON, Affine, Dynamics
 
 BLOCK = 256
 """Rows to a partial sum. It is fixed, so that no result depends on the number of threads."""
 
-_NO_NEURON = Dynamics(0.0, 0.0, 1.0, 1.0, -1)
-_kernel = njit(cache=True, parallel=True, error_model="numpy")
+_threaded = partial(kernel, parallel=True)
 
 
 def moments(values: Tensor, pivot: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ def moments(values: Tensor, pivot: Tensor) -> Tensor:
 
 
 def forward(values: Tensor, affine: Affine, dynamics: Dynamics | None) -> Tensor:
-    return _launch(_forward, values, *affine, *(dynamics or _NO_NEURON), torch.empty_like(values))
+    return _launch(_forward, values, *affine, *(dynamics or NO_NEURON), torch.empty_like(values))
 
 
 def backward(
@@ -33,7 +34,7 @@ def backward(
     """The gradient at the neuron's input, with its sums alone and times `values − mean`."""
     result = torch.empty_like(grad) if dynamics else grad
     sums = _partial_sums(*values.shape[1:])
-    _launch(_backward, values, grad, *affine, *(dynamics or _NO_NEURON), result, sums)
+    _launch(_backward, values, grad, *affine, *(dynamics or NO_NEURON), result, sums)
     return result, _total(sums)
 
 
@@ -50,11 +51,11 @@ def _total(partial_sums: Tensor) -> Tensor:
     return partial_sums.sum(0, dtype=torch.float64).float()
 
 
-def _launch(kernel: Any, *arguments: Any) -> Tensor:
-    """Run `kernel` on as many threads as torch has, and return its last argument."""
+def _launch(function: Any, *arguments: Any) -> Tensor:
+    """Run `function` on as many threads as torch has, and return its last argument."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    kernel(
+    function(
         *(
             each.detach().numpy() if isinstance(each, Tensor) else float32(each)
             for each in arguments
@@ -84,7 +85,7 @@ def _slope(excess: Any, surrogate: Any) -> Any:
     return float32(4) * tail * tail / ((one + tail * tail) * (one + tail * tail))
 
 
-@_kernel
+@_threaded
 def _moments(rows: Any, pivot: Any, sums: Any) -> None:
     for block in prange(len(sums)):
         for row in range(block * BLOCK, min((block + 1) * BLOCK, len(rows))):
@@ -94,7 +95,7 @@ def _moments(rows: Any, pivot: Any, sums: Any) -> None:
                 sums[block, 1, channel] += offset * offset
 
 
-@_kernel
+@_threaded
 def _forward(
     values: Any, mean: Any, scale: Any, bias: Any,
     threshold: Any, keep: Any, gain: Any, spread: Any, surrogate: Any,
@@ -113,7 +114,7 @@ def _forward(
                     state[c] = float32(0) if fired else voltage * keep
 
 
-@_kernel
+@_threaded
 def _backward(
     values: Any, grad: Any, mean: Any, scale: Any, bias: Any,
     threshold: Any, keep: Any, gain: Any, spread: Any, surrogate: Any,
@@ -143,7 +144,7 @@ def _backward(
                     sums[block, 1, c] += out[step, row, c] * (values[step, row, c] - mean[c])
 
 
-@_kernel
+@_threaded
 def _combine(grad: Any, factor: Any, rows: Any, mean: Any, scale: Any, bias: Any, out: Any) -> None:
     for row in prange(len(rows)):
         for c in range(len(mean)):

@@ -1,0 +1,87 @@
+"""The fused kernels against plain operators, which float64 always takes."""
+
+import copy
+
+import pytest
+import torch
+from devices import every_device, needs_gpu
+
+from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
+
+NEURONS = {
+    "slayer": IF(),
+    "wide": IF(0.5, "slayer", spread=1.5),
+    "arctan": IF(0.5, "arctan"),
+    "leaky": LIF(0.25, "sigmoid", decay=0.25, gain=0.5),
+}
+
+
+def outcome(function, norm, values, grad):
+    values = values.clone().requires_grad_()
+    output = function(values, norm)
+    output.backward(grad)
+    of_norm = (
+        [norm.weight.grad, norm.bias.grad, norm.running_mean, norm.running_var] if norm else []
+    )
+    return [each.detach().double().cpu() for each in (output, values.grad, *of_norm)]
+
+
+def compare(function, shape, device, normed):
+    torch.manual_seed(0)
+    values, grad, norm = torch.randn(shape), torch.randn(shape), None
+    if normed:
+        values, norm = values * 3 + 40, Norm(shape[-1], 0.2)
+        torch.nn.init.normal_(norm.weight)
+    twin = copy.deepcopy(norm).double() if normed else None
+    expected = outcome(function, twin, values.double(), grad.double())
+    values, grad, norm = values.to(device), grad.to(device), norm and norm.to(device)
+    assert fused.takes(values.clone().requires_grad_(), norm)
+    given = grad.clone()
+    for ours, theirs in zip(outcome(function, norm, values, given), expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=5e-4)
+    assert torch.equal(given, grad)
+
+
+@every_device
+@pytest.mark.parametrize("normed", [False, True])
+@pytest.mark.parametrize("shape", [(1, 3, 101, 96), (3, 270, 37)])
+@pytest.mark.parametrize("neuron", NEURONS)
+def test_norm_and_neuron(neuron, shape, normed, device):
+    compare(NEURONS[neuron], shape, device, normed)
+
+
+@every_device
+@pytest.mark.parametrize("shape", [(2, 5), (3, 200, 130)])
+def test_norm_alone(shape, device):
+    compare(lambda values, norm: norm(values), shape, device, normed=True)
+
+
+@every_device
+def test_a_voltage_at_the_threshold_fires(device):
+    current = torch.tensor([[[0.5, -1.0]], [[0.5, 1.0]], [[1.0, 1.0]]], device=device)
+    assert IF()(current.requires_grad_())[:, 0].tolist() == [[0, 0], [1, 0], [1, 1]]
+
+
+def test_the_fused_layer_keeps_one_tensor_for_its_backward_pass():
+    layer, kept = LinearNorm(8, 16), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: kept.append(t.numel()) or t, lambda t: t
+    ):
+        layer(torch.randn(3, 100, 8), IF())
+    assert kept.count(3 * 100 * 16) == 1
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", [37, 1024, 2500])
+@pytest.mark.parametrize("coarse", [False, True])
+def test_the_gpu_chooses_the_points_that_the_host_does(size, coarse):
+    clouds = torch.randn(3, size, 3, generator=torch.Generator().manual_seed(size))
+    if coarse:  # ties, and repeated points
+        clouds = (clouds * 2).round() / 2
+
+    def chosen(clouds):
+        queries, batch = clouds[:, :20] + 0.25, torch.arange(3, device=clouds.device)[:, None]
+        near = nearest(clouds, queries, 24).flatten(1)
+        return clouds[batch, torch.cat([farthest_points(clouds, 32), near], 1)].cpu()
+
+    assert torch.equal(chosen(clouds.cuda()), chosen(clouds))
