@@ -41,6 +41,7 @@ class Send:
     layout: Layout
     scale: np.ndarray
     repeat: int = 1
+    reason: str = ""
 
     def encode(self, tensor: np.ndarray, node: Input, steps: int) -> np.ndarray:
         value = self.layout.to_chip(tensor)
@@ -62,6 +63,7 @@ class Receive:
     layout: Layout
     unit: np.ndarray
     offset: np.ndarray
+    reason: str = ""
 
     def decode(self, value: np.ndarray) -> np.ndarray:
         real = np.multiply(value, self.unit, dtype=np.float32)

@@ -1,10 +1,14 @@
 """A compiled program: host stages and chip segments in the order that they run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from p2s.files import PathLike
 from p2s.pointcloud.preprocess import Preprocessing
+from p2s.program.core_map import CoreMap
 from p2s.program.crossing import Receive, Send
 from p2s.program.graph import Segment
 
@@ -50,6 +54,18 @@ class ChipStage:
     def outputs(self) -> tuple[str, ...]:
         return tuple(receive.tensor for receive in self.receives)
 
+    def encode(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The segment's inputs, from the host's tensors."""
+        nodes = {node.name: node for node in self.segment.inputs}
+        return {
+            send.node: send.encode(tensors[send.tensor], nodes[send.node], self.segment.steps)
+            for send in self.sends
+        }
+
+    def decode(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The host's tensors, from the segment's outputs."""
+        return {receive.tensor: receive.decode(values[receive.node]) for receive in self.receives}
+
 
 Stage = FloatStage | KernelStage | ChipStage
 
@@ -90,7 +106,7 @@ class Program:
 
     With `preprocessing`, the first input is a batch of prepared clouds; without it, the caller's
     arrays are handed over as they are. `target` is the whole hardware profile, so that the file
-    stands alone.
+    stands alone. `constants` are the fixed tensors that kernels take.
     """
 
     name: str
@@ -99,10 +115,12 @@ class Program:
     output: str
     stages: tuple[Stage, ...]
     target: dict[str, Any]
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
     host_nodes: tuple[HostNode, ...] = ()
     agreement: tuple[Agreement, ...] = ()
+    core_map: CoreMap | None = None
 
     @property
     def chip_stages(self) -> tuple[ChipStage, ...]:

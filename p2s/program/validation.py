@@ -1,0 +1,83 @@
+"""Checking that a program's stages fit together, before any of them runs."""
+
+import math
+
+from p2s.errors import ProgramError
+from p2s.program.crossing import Layout
+from p2s.program.kernels import KERNELS
+from p2s.program.program import ChipStage, FloatStage, KernelStage, Program
+
+MAX_VALUES = 1 << 31
+"""The most values that one node may hold for a cloud: 400 times SpikeNet's largest."""
+
+
+def validate(program: Program) -> None:
+    """Raises `ProgramError` at the first fault. Segments check themselves when they are made."""
+    if not program.inputs:
+        raise ProgramError("has no input")
+    if (program.task == "tensor") != (program.preprocessing is None):
+        raise ProgramError(f"its preprocessing does not suit the task {program.task}")
+    known = {tensor.name for tensor in program.inputs} | set(program.constants)
+    for index, stage in enumerate(program.stages):
+        if missing := set(stage.inputs) - known:
+            raise ProgramError(f"stage {index} reads {min(missing)}, which nothing makes before it")
+        known.update(stage.outputs)
+        if isinstance(stage, KernelStage) and stage.kernel not in KERNELS:
+            raise ProgramError(f"stage {index} needs the kernel {stage.kernel}; upgrade p2s")
+        if isinstance(stage, FloatStage):
+            _check_float_stage(index, stage)
+        if isinstance(stage, ChipStage):
+            _check_chip_stage(stage)
+    if program.output not in known:
+        raise ProgramError(f"nothing makes its output, {program.output}")
+
+
+def _check_float_stage(index: int, stage: FloatStage) -> None:
+    """ONNX can name weights in other files, and operators that load them."""
+    import onnx
+
+    model = onnx.ModelProto.FromString(stage.model)
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    tensors = [*graph.initializer, *(t for each in attributes for t in (each.t, *each.tensors))]
+    nested = any(
+        each.HasField("g") or each.graphs or each.HasField("sparse_tensor") or each.sparse_tensors
+        for each in attributes
+    )
+    if any(tensor.external_data or tensor.data_location for tensor in tensors):
+        raise ProgramError(f"stage {index} keeps weights in another file")
+    if nested or model.functions or graph.sparse_initializer or any(n.domain for n in graph.node):
+        raise ProgramError(f"stage {index} holds more than plain ONNX operators")
+
+
+def _check_chip_stage(stage: ChipStage) -> None:
+    segment = stage.segment
+    sent = sorted(send.node for send in stage.sends)
+    received = {receive.node for receive in stage.receives}
+    if sent != sorted(node.name for node in segment.inputs) or received - set(segment.outputs):
+        raise ProgramError(f"{segment.name}: its crossings do not match its inputs and outputs")
+    values = segment.steps * stage.rows * max(node.channels for node in segment.nodes)
+    repeats = [send.repeat for send in stage.sends]
+    if not 1 <= values <= MAX_VALUES or not all(1 <= n <= stage.rows for n in repeats):
+        raise ProgramError(f"{segment.name}: holds {values:,} values; the limit is {MAX_VALUES:,}")
+    if stage.lanes < 1:
+        raise ProgramError(f"{segment.name}: has {stage.lanes} lanes")
+    crossings = [(send.node, send.layout, [send.scale]) for send in stage.sends]
+    crossings += [(each.node, each.layout, [each.unit, each.offset]) for each in stage.receives]
+    for node, layout, vectors in crossings:
+        channels = segment[node].channels
+        sized = all(each.shape == (channels,) and each.dtype.kind == "f" for each in vectors)
+        if not sized or not _fits(layout, segment.steps, channels):
+            raise ProgramError(f"{segment.name}: the crossing for {node} has the wrong shape")
+
+
+def _fits(layout: Layout, steps: int, channels: int) -> bool:
+    factors, order = layout.factors, layout.order
+    return (
+        len(order) >= 2
+        and sorted(order) == list(range(len(factors)))
+        and factors[order[0]] in (1, steps)
+        and factors[order[-1]] == channels
+        and factors.count(-1) == layout.shape.count(-1) <= 1
+        and (-1 in factors or math.prod(factors) == math.prod(layout.shape))
+    )
