@@ -1,0 +1,195 @@
+"""What an operator does, in the few terms that matter to the chip."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from p2s.compiler.float_graph import FloatGraph, Operator
+from p2s.compiler.observe import Observed
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """Keeps every element where it is in memory."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """`operand × gain + offset`, with constants that broadcast against it."""
+
+    gain: np.ndarray
+    offset: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`weight` [out, in] and `bias` along one dimension."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+    dim: int
+
+
+@dataclass(frozen=True)
+class Add:
+    """`first + sign × second`."""
+
+    sign: int
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A product, minimum or maximum. On spikes, it fires where `needed` of the two do."""
+
+    needed: int
+
+
+@dataclass(frozen=True)
+class Concat:
+    dim: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    mode: Literal["max", "sum", "mean"]
+    dims: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """The `fire` kernel, whose first dimension is time."""
+
+    threshold: float
+    voltage_decay: float
+    current_decay: float
+    soft_reset: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Copies some of its first operand's elements, so spikes stay spikes."""
+
+
+Operation = (
+    Reshape | Transpose | Affine | Linear | Add | Gate | Concat | Reduce | Neurons | Selection
+)
+
+_REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
+    "ReduceMax": "max",
+    "ReduceSum": "sum",
+    "ReduceMean": "mean",
+    "MaxPool": "max",
+    "GlobalMaxPool": "max",
+    "AveragePool": "mean",
+    "GlobalAveragePool": "mean",
+}
+_PAIRS: dict[str, Operation] = {
+    "Add": Add(1),
+    "Sub": Add(-1),
+    "Mul": Gate(2),
+    "Min": Gate(2),
+    "Max": Gate(1),
+}
+_RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+_REPEATS = {"Expand", "Tile"}
+_SELECTIONS = {"Gather", "GatherElements", "GatherND", "Slice", "Split", "MaxPool", *_REPEATS}
+
+
+def describe(
+    operator: Operator, graph: FloatGraph, seen: Mapping[str, Observed]
+) -> Operation | None:
+    """The operator as one of the operations above, or None if it is none of them."""
+    kind, operands = operator.type, graph.operands(operator)
+    result = seen[operator.outputs[0]]
+    if not operands or not all(each.dtype == np.float32 for each in (seen[operands[0]], result)):
+        return None
+    shape = seen[operands[0]].shape
+    constants = [graph.constants.get(name) for name in operator.inputs]
+    if operator.is_kernel:
+        return Neurons(**operator.attributes) if kind == "fire" else None
+    if kind in ("Add", "Sub", "Mul", "Div", "Max", "Min"):
+        return _elementwise(kind, constants)
+    if kind == "Concat":
+        dim = operator.attributes["axis"] % len(shape)
+        return Concat(dim) if len(operands) == len(constants) else None
+    if constants[0] is not None:
+        return None
+    if math.prod(shape) == math.prod(result.shape):
+        picks_only_one = kind == "Gather" and shape[operator.attributes.get("axis", 0)] == 1
+        reduces_nothing = kind.startswith("Reduce") and kind in _REDUCTIONS
+        if kind in _RESHAPES | _REPEATS or picks_only_one or reduces_nothing:
+            return Reshape()
+    if kind == "Transpose":
+        return Transpose(tuple(operator.attributes.get("perm", reversed(range(len(shape))))))
+    if len(operands) == 1 and (fixed := _with_constants(operator, constants, shape, result.shape)):
+        return fixed
+    return Selection() if kind in _SELECTIONS else None
+
+
+def data_operands(graph: FloatGraph, operator: Operator, operation: Operation) -> tuple[str, ...]:
+    """The operands whose values pass through, leaving out shapes and indices."""
+    operands = graph.operands(operator)
+    return operands if isinstance(operation, Add | Gate | Concat) else operands[:1]
+
+
+def _elementwise(kind: str, constants: list[np.ndarray | None]) -> Operation | None:
+    if len(constants) != 2:
+        return None
+    first, second = constants
+    constant = second if first is None else first
+    if constant is None:
+        return _PAIRS.get(kind)
+    value, one, zero = constant.astype(np.float64), np.ones(()), np.zeros(())
+    if kind == "Add":
+        return Affine(one, value)
+    if kind == "Sub":
+        return Affine(one, -value) if first is None else Affine(-one, value)
+    if kind == "Mul":
+        return Affine(value, zero)
+    return Affine(1 / value, zero) if kind == "Div" and first is None and value.all() else None
+
+
+def _with_constants(
+    operator: Operator,
+    constants: list[np.ndarray | None],
+    shape: tuple[int, ...],
+    result: tuple[int, ...],
+) -> Operation | None:
+    """Operators whose first input alone varies."""
+    kind, attributes = operator.type, operator.attributes
+    given = [each.astype(np.float64) for each in constants if each is not None]
+    if kind == "Neg":
+        return Affine(-np.ones(()), np.zeros(()))
+    if kind == "BatchNormalization" and not attributes.get("training_mode"):
+        weight, bias, mean, variance = (each.reshape(-1, *[1] * len(shape[2:])) for each in given)
+        gain = weight / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+        return Affine(gain, bias - mean * gain)
+    if kind == "MatMul" and given[0].ndim == 2:
+        return Linear(given[0].T, np.zeros(result[-1]), len(shape) - 1)
+    if kind == "Gemm" and not attributes.get("transA"):
+        weight = given[0] if attributes.get("transB") else given[0].T
+        bias = given[1] * attributes.get("beta", 1) if len(given) > 1 else np.zeros(1)
+        if bias.ndim < 2 or len(bias) == 1:
+            bias = np.broadcast_to(bias.ravel(), len(weight))
+            return Linear(weight * attributes.get("alpha", 1), bias, 1)
+    if any(attributes.get("pads", ())):
+        return None
+    pointwise = kind == "Conv" and given[0][0].size == given[0].shape[1] == shape[1]
+    if pointwise and shape[2:] == result[2:]:
+        bias = given[1] if len(given) > 1 else np.zeros(result[1])
+        return Linear(given[0].reshape(result[1], -1), bias, 1)
+    if kind.startswith("Reduce") and kind in _REDUCTIONS:
+        dims = given[0].astype(int).ravel() % len(shape) if given else range(len(shape))
+        return Reduce(_REDUCTIONS[kind], tuple(sorted(map(int, dims))))
+    whole = tuple(attributes.get("kernel_shape", shape[2:])) == shape[2:]
+    if kind in _REDUCTIONS and whole and set(result[2:]) == {1}:
+        return Reduce(_REDUCTIONS[kind], tuple(range(2, len(shape))))
+    return None

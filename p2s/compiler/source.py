@@ -1,0 +1,123 @@
+"""What the compiler starts from: a module, sample inputs, and what its program must remember."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from p2s.errors import ModelError
+from p2s.files import PathLike
+from p2s.models.checkpoint import Model, load_model
+from p2s.pointcloud.preprocess import Preprocessing
+from p2s.pointcloud.shapes import sample_shapes
+
+Sample = tuple[np.ndarray, ...]
+
+_GENERATED_SAMPLES = 4
+_CLOUDS_AT_ONCE = 4
+_MOST_OF_A_BATCH = 16
+_DEVIATIONS = 6
+"""A norm's output is expected within this many standard deviations of its mean."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """When `batched`, the first sample holds one cloud and the second holds more."""
+
+    name: str
+    module: nn.Module
+    samples: tuple[Sample, ...]
+    batched: bool = False
+    task: Literal["classify", "segment", "tensor"] = "tensor"
+    classes: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = None
+
+    def output(self, sample: Sample) -> np.ndarray:
+        with torch.no_grad():
+            return self.module(*map(torch.tensor, sample)).numpy()
+
+    def norm_peaks(self) -> dict[str, float]:
+        """The magnitude that each batch norm's learnt statistics foretell for its output."""
+        return {
+            name: float((norm.bias.abs() + _DEVIATIONS * norm.weight.abs()).detach().max())
+            for name, norm in self.module.named_modules()
+            if isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.affine
+        }
+
+
+def open_source(
+    model: PathLike | Model | nn.Module, example: Any, calibrate: Iterable[Any] | None
+) -> Source:
+    if isinstance(model, nn.Module):
+        return _from_module(model, example, calibrate)
+    if example is not None:
+        raise ModelError("example= is for a module; a checkpoint knows its own input")
+    return _from_model(model if isinstance(model, Model) else load_model(model), calibrate)
+
+
+def _from_model(model: Model, calibrate: Iterable[Any] | None) -> Source:
+    network, preprocessing = model.network, model.preprocessing
+    if calibrate is None:
+        clouds = _generated(preprocessing)
+    else:
+        prepared = [_some(preprocessing.prepare(cloud)) for cloud in calibrate]
+        if not prepared:
+            raise ModelError("there are no clouds to calibrate on")
+        clouds = np.concatenate(prepared)
+    if len(clouds) < 3:  # two batches of different sizes show which axes follow the batch
+        clouds = np.resize(clouds, (3, *clouds.shape[1:]))
+    inputs = [clouds]
+    if network.categories:
+        one_hot = np.eye(network.categories, dtype=np.float32)
+        inputs.append(one_hot[np.arange(len(clouds)) % network.categories])
+    starts = range(1, len(clouds), 1 if network.ragged else _CLOUDS_AT_ONCE)
+    return Source(
+        model.name,
+        _for_inference(network),
+        tuple(zip(*(np.split(array, starts) for array in inputs), strict=True)),
+        batched=not network.ragged,
+        task=network.task,
+        classes=tuple(model.classes),
+        preprocessing=preprocessing,
+    )
+
+
+def _from_module(module: nn.Module, example: Any, calibrate: Iterable[Any] | None) -> Source:
+    name = type(module).__name__
+    if example is None:
+        raise ModelError(f"to compile the module {name}, pass example=(tensors that it takes)")
+    samples = tuple(_sample(each) for each in (example, *(() if calibrate is None else calibrate)))
+    shapes = {tuple(array.shape for array in sample) for sample in samples}
+    if len(shapes) > 1:
+        raise ModelError(f"calibration inputs must have the example's shape; got {sorted(shapes)}")
+    return Source(name, _for_inference(module), samples)
+
+
+def _sample(inputs: Any) -> Sample:
+    tensors: Sequence[Any] = inputs if isinstance(inputs, tuple | list) else (inputs,)
+    if not tensors or not all(isinstance(each, torch.Tensor | np.ndarray) for each in tensors):
+        raise ModelError("an example must be a tensor, or a tuple of tensors")
+    arrays = (each if isinstance(each, np.ndarray) else each.numpy(force=True) for each in tensors)
+    return tuple(each.astype(np.float32) if each.dtype.kind == "f" else each for each in arrays)
+
+
+def _some(batch: np.ndarray) -> np.ndarray:
+    """A spread of a large batch, or of the many tiles of a scene."""
+    return batch[:: -(-len(batch) // _MOST_OF_A_BATCH)]
+
+
+def _generated(preprocessing: Preprocessing) -> np.ndarray:
+    """Prepared everyday shapes, with made-up values for any features beyond x, y and z."""
+    shapes = list(sample_shapes(preprocessing.points).values())[:_GENERATED_SAMPLES]
+    points = Preprocessing(preprocessing.points).prepare(np.stack(shapes))
+    features = np.random.default_rng(0).random((*points.shape[:2], preprocessing.channels - 3))
+    return np.concatenate([points, features], axis=-1, dtype=np.float32)
+
+
+def _for_inference(module: nn.Module) -> nn.Module:
+    """A copy, so that the caller's module keeps its device and its training mode."""
+    return copy.deepcopy(module).cpu().float().eval()
