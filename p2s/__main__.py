@@ -1,0 +1,3 @@
+from p2s.cli import main
+
+main()
