@@ -12,7 +12,7 @@ STRAY = 16  # times the mean distance from the centre
 GRID_OFFSET = 0.381966
 
 
-@njit(fastmath={"reassoc", "contract"})
+@njit(error_model="numpy", fastmath={"reassoc", "contract"})
 def _sphere(cloud: np.ndarray) -> tuple[float, float, float, float]:
     """The centroid, and the inverse of the radius around it: NaN unless all is finite."""
     # Summing offsets from one point keeps the digits of survey coordinates.
@@ -48,20 +48,26 @@ def to_unit_sphere(clouds: np.ndarray, out: np.ndarray) -> bool:
     return True
 
 
-@njit(fastmath={"reassoc", "contract"})
+@njit(error_model="numpy", fastmath={"reassoc", "contract"})
 def _bulk(cloud: np.ndarray) -> tuple[float, float, float, float]:
     """The centroid, and the mean distance from it, of the points that are not strays."""
     x, y, z = _sphere(cloud)[:3]
     reach, spread = np.inf, 0.0
     for _ in range(8):
-        count, spread, farthest, dx, dy, dz = 0, 0.0, 0.0, 0.0, 0.0, 0.0
+        count = total = farthest = dx = dy = dz = 0.0
         for row in range(len(cloud)):
             a, b, c = cloud[row, 0] - x, cloud[row, 1] - y, cloud[row, 2] - z
-            if (distance := np.sqrt(a * a + b * b + c * c)) <= reach:
-                count, spread, farthest = count + 1, spread + distance, max(farthest, distance)
-                dx, dy, dz = dx + a, dy + b, dz + c
-        spread /= max(count, 1)
-        moved = np.sqrt(dx * dx + dy * dy + dz * dz) / max(count, 1)
+            distance = np.sqrt(a * a + b * b + c * c)
+            if distance > reach:
+                continue
+            count += 1
+            total += distance
+            dx += a
+            dy += b
+            dz += c
+            if distance > farthest:
+                farthest = distance
+        spread, moved = total / count, np.sqrt(dx * dx + dy * dy + dz * dz) / count
         if farthest <= STRAY * spread and moved <= spread / 2:
             break
         x, y, z = x + dx / count, y + dy / count, z + dz / count

@@ -1,10 +1,12 @@
 """LAS and LAZ through laspy."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import laspy
+import lazrs
 import numpy as np
 
 from p2s.errors import CloudError, OutputError
@@ -12,17 +14,19 @@ from p2s.pointcloud.cloud import Cloud, check_count, check_length, make_cloud
 from p2s.pointcloud.formats.columns import scaled
 
 CHUNK_BYTES = 32 << 20
+MAX_CHUNK_POINTS = 20_000_000  # writers use 50,000
 RGB = ("red", "green", "blue")
 
 
 def read_las(path: Path) -> Cloud:
     _check_layout(path)
-    # The parallel decompressor trusts the file's chunk table, and aborts the process if it lies.
-    with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
+    with _panics_as_errors(), laspy.open(path, read_evlrs=False) as reader:
         header = reader.header
         count, size = header.point_count, header.point_format.size
         check_count(count)
-        if not header.are_points_compressed:
+        if header.are_points_compressed:
+            _check_chunks(path, header)
+        else:
             held = (path.stat().st_size - header.offset_to_point_data) // size
             check_length(min(held, count), count)
         points, colours, intensities = [], [], []
@@ -57,6 +61,33 @@ def _check_layout(path: Path) -> None:
             file.seek(table + 4)
             (chunks,) = struct.unpack("<I", file.read(4))
             check_length(min(size // 20, chunks), chunks, "compressed chunks")
+
+
+def _check_chunks(path: Path, header: laspy.LasHeader) -> None:
+    """lazrs trusts these sizes, and aborts the whole process if it cannot allocate them."""
+    packing = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
+    check_length(packing.item_size(), header.point_format.size, "bytes a point")
+    with path.open("rb") as file:
+        file.seek(header.offset_to_point_data)
+        chunks = lazrs.read_chunk_table(file, packing)
+    packed, counts = sum(size for _, size in chunks), [count for count, _ in chunks]
+    check_length(min(path.stat().st_size, packed), packed, "compressed bytes")
+    check_length(min(sum(counts), header.point_count), header.point_count)
+    if max(counts, default=0) > MAX_CHUNK_POINTS:
+        raise CloudError(
+            f"it declares {max(counts):,} points in one compressed chunk, and the limit is "
+            f"{MAX_CHUNK_POINTS:,}; compress it again"
+        )
+
+
+@contextmanager
+def _panics_as_errors() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":  # Rust's, which is not an Exception
+            raise ValueError(error) from error
+        raise
 
 
 def write_las(
