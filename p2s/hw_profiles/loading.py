@@ -1,5 +1,6 @@
 """Reading a profile: a TOML file whose figures are `{ value, unit, source, low, high }` tables."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from p2s.errors import TargetError
-from p2s.files import PathLike
+from p2s.files import PathLike, replacing
 from p2s.hw_profiles.schema import Target, unit_of
 
 if sys.version_info >= (3, 11):
@@ -38,6 +39,24 @@ def load_target(target: PathLike | Target) -> Target:
         if (given := units[key]) != (unit := unit_of(field)):
             raise TargetError(f'{target}: {key} has the unit "{given}"; give it in "{unit}"')
     return loaded
+
+
+def save_target(target: Target, path: PathLike) -> None:
+    """Write a profile that stands alone. It takes the name of its file."""
+
+    def pairs(values: dict[str, Any]) -> list[str]:  # JSON's scalars are also TOML's
+        return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
+
+    lines, table = pairs(target.model_dump(include={"description", "lava", "link"})), None
+    for key, value, field in target.figures():
+        heading, name = key.split(".")
+        if heading != table:
+            lines.append(f"\n[{(table := heading)}]")
+        provenance = target.provenance[key].model_dump(exclude_none=True)
+        entry = pairs({"value": value, "unit": unit_of(field), **provenance})
+        lines.append(f"{name} = {{ {', '.join(entry)} }}")
+    with replacing(path) as scratch:
+        scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def _locate(name: str, folder: Path) -> Path:

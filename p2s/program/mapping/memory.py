@@ -10,6 +10,7 @@ import numpy as np
 
 from p2s.hw_profiles.schema import Core, Target
 from p2s.program.circuit import Circuit, Connection, Population
+from p2s.program.core_map import Splits
 
 Usage = dict[str, Any]
 """Amounts under the names of the profile's limits, such as "synapse_words"."""
@@ -67,8 +68,17 @@ def usage(
     return core_usage(lanes * channels, words, axons, lanes * channels * (fan + to_host))
 
 
+def fullest_core(circuit: Circuit, population: Population, splits: Splits, target: Target) -> Usage:
+    """What the largest of a mapped population's cores needs."""
+    split = splits[population.name]
+    cuts = {name: other.places.shape for name, other in splits.items()}
+    lanes, channels = np.diff(split.lanes).max(), np.diff(split.channels).max()
+    reached = cores_reached(circuit, population, cuts)
+    return usage(circuit, population, lanes, channels, reached, target)
+
+
 def cores_reached(
-    circuit: Circuit, population: Population, cuts: Mapping[str, tuple[Any, Any]]
+    circuit: Circuit, population: Population, cuts: Mapping[str, tuple[Any, ...]]
 ) -> Any:
     """The most cores that one neuron sends to, given its targets' lane groups and channel parts."""
     total = 0

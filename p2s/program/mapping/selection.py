@@ -82,28 +82,35 @@ def _too_large(plan: Plan, chips: int, target: Target) -> str:
 
 
 class _Table:
-    """The forecasts for one cloud, as arrays [segments, plans]."""
+    """The forecasts for one cloud, as arrays [segments, plans].
+
+    The cloud is on its own, so it pays for the steps that drain the pipeline. Otherwise the best
+    circuit would be one lane for each row, which is only good with many clouds in flight.
+    """
 
     def __init__(self, segments: Sequence[Candidates], target: Target) -> None:
         self.segments, self.target = segments, target
-        figures = np.empty((8, len(segments), max(len(segment.plans) for segment in segments)))
+        figures = np.empty((9, len(segments), max(len(segment.plans) for segment in segments)))
         for row, segment in enumerate(segments):
             circuits = {plan.circuit for plan in segment.plans}
             shared = {circuit: self._shared(circuit, segment.rows) for circuit in circuits}
             columns = [(p.cores, p.step_j, *p.step_s, *shared[p.circuit]) for p in segment.plans]
-            figures[:, row] = np.resize(columns, (figures.shape[2], 8)).T  # repeats, to pad
+            figures[:, row] = np.resize(columns, (figures.shape[2], 9)).T  # repeats, to pad
         self.cores, self.step_j, *self.step_s = figures[:4]
-        self.steps, self.steps_alone, self.link_s, self.outputs = figures[4:]
+        self.steps, self.steps_alone, self.drain_j, self.link_s, self.outputs = figures[4:]
 
     def _shared(self, circuit: Circuit, rows: int) -> tuple[float, ...]:
         link, (inputs, outputs) = self.target.links[self.target.link], ports(circuit)
-        steps = circuit.steps(rows)
-        return steps, steps + circuit.latency, link.step_s(inputs + outputs), outputs
+        steps, energy = circuit.steps(rows), self.target.energy
+        updates = circuit.latency * sum(population.size for population in circuit.on_chip)
+        drain_j = updates * energy.update_pj * energy.scale * 1e-12
+        return steps, steps + circuit.latency, drain_j, link.step_s(inputs + outputs), outputs
 
     def best(self, chips: int, objective: str) -> tuple[float, list[Plan]]:
         step_s = self.step_s[chips > 1]
         if objective == "energy":
-            cost = self.steps * (self.step_j + chips * self.target.energy.static_w * step_s)
+            static_j = self.steps_alone * step_s * chips * self.target.energy.static_w
+            cost = self.steps * self.step_j + self.drain_j + static_j
         else:
             cost = self.steps_alone * (step_s + self.link_s)
         if counters := self.target.links[self.target.link].outputs_per_chip:
