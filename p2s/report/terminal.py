@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from p2s.report.report import Record
-from p2s.report.words import assumptions, headlines, percent, plural, printable, si
+from p2s.report.words import assumptions, headlines, percent, plural, si
+from p2s.text import printable
 
 MOST_ROWS = 24
 """Longer tables are cut to their weightiest rows. JSON and the page have them all."""

@@ -43,11 +43,6 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def printable(text: str) -> str:
-    """Names come from users' files, and must not steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def headlines(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     """A profile's main figures: what each is, its value, and a remark."""
     rows = []
