@@ -1,8 +1,12 @@
 """Checking that a program's stages fit together, before any of them runs."""
 
 import math
+from itertools import chain
+
+import numpy as np
 
 from p2s.errors import ProgramError
+from p2s.hw_profiles import Target
 from p2s.program.crossing import Layout
 from p2s.program.kernels import KERNELS
 from p2s.program.program import ChipStage, FloatStage, KernelStage, Program
@@ -13,8 +17,10 @@ MAX_VALUES = 1 << 31
 
 def validate(program: Program) -> None:
     """Raises `ProgramError` at the first fault. Segments check themselves when they are made."""
-    if not program.inputs:
-        raise ProgramError("has no input")
+    if not program.inputs or any(
+        np.dtype(each.dtype).kind not in "biuf" for each in program.inputs
+    ):
+        raise ProgramError("its inputs are not arrays of numbers")
     if (program.task == "tensor") != (program.preprocessing is None):
         raise ProgramError(f"its preprocessing does not suit the task {program.task}")
     known = {tensor.name for tensor in program.inputs} | set(program.constants)
@@ -30,6 +36,24 @@ def validate(program: Program) -> None:
             _check_chip_stage(stage)
     if program.output not in known:
         raise ProgramError(f"nothing makes its output, {program.output}")
+    if len({stage.segment.name for stage in program.chip_stages}) < len(program.chip_stages):
+        raise ProgramError("two of its segments have one name")
+    _check_core_map(program, Target.model_validate(program.target))
+
+
+def _check_core_map(program: Program, target: Target) -> None:
+    if (core_map := program.core_map) is None:
+        return
+    names = sorted(stage.segment.name for stage in program.chip_stages)
+    if not sorted(core_map.segments) == sorted(chain(*core_map.loads)) == names:
+        raise ProgramError("its core map does not list its segments")
+    cores = min(core_map.chips, target.board.chips) * target.chip.cores
+    for name, split in chain(*(splits.items() for splits in core_map.segments.values())):
+        places, edges = split.places, (split.lanes, split.channels)
+        rising = all(each[:1] == (0,) and (np.diff(each) > 0).all() for each in edges)
+        shaped = places.size and places.shape == split.neurons.shape and places.dtype.kind in "iu"
+        if not (rising and shaped and 0 <= places.min() <= places.max() < cores):
+            raise ProgramError(f"its core map for {name} is malformed")
 
 
 def _check_float_stage(index: int, stage: FloatStage) -> None:
