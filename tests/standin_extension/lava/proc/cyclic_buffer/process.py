@@ -1,0 +1,3 @@
+from standin_board import CyclicBuffer
+
+__all__ = ["CyclicBuffer"]
