@@ -7,6 +7,7 @@ from torch import nn
 
 from p2s.compiler.agreement import check_agreement
 from p2s.compiler.capture import capture
+from p2s.compiler.host_fusion import fuse_host
 from p2s.compiler.host_nodes import host_nodes
 from p2s.compiler.lowering import lower
 from p2s.compiler.observe import Interpreter, observe
@@ -57,7 +58,7 @@ def translate(source: Source, target: Target) -> Program:
     placement = place(graph, seen, target)
     chip = lower(graph, placement, seen, source.norm_peaks(), limits.graded_spikes)
     segments = cut(graph, chip, quantise(chip.drafts, limits), widths)
-    stages = schedule(graph, list(placement.reasons), segments, seen)
+    stages = schedule(*fuse_host(graph, list(placement.reasons), segments, seen), seen)
     agreement = check_agreement(source, interpreter, chip, segments)
 
     read = {name for stage in stages for name in stage.inputs}

@@ -13,28 +13,34 @@ def schedule(
     chip: Sequence[ChipStage],
     seen: Mapping[str, Observed],
 ) -> tuple[Stage, ...]:
-    """Each turn takes all the float work that is ready, then what that lets run."""
+    """Kernels and segments run as soon as they can, and float work only once they wait for it."""
     host = _needed(host, {graph.output, *(name for stage in chip for name in stage.inputs)})
     floats = [operator for operator in host if not operator.is_kernel]
     others: list[Stage] = [*(kernel_stage(each) for each in host if each.is_kernel), *chip]
     ready = {*graph.inputs, *graph.constants, ""}
     stages: list[Stage] = []
     while floats or others:
-        before, taken = len(ready), []
-        for operator in floats:
-            if ready.issuperset(operator.inputs):
-                taken.append(operator)
-                ready.update(operator.outputs)
-        floats = [operator for operator in floats if operator not in taken]
-        if taken:
-            later = {name for item in (*floats, *others) for name in item.inputs} | {graph.output}
-            stages.append(_merged(graph, taken, later, seen))
-        while stage := next((each for each in others if ready.issuperset(each.inputs)), None):
+        if stage := next((each for each in others if ready.issuperset(each.inputs)), None):
             others.remove(stage)
-            stages.append(stage)
-            ready.update(stage.outputs)
-        assert len(ready) > before, "the graph has no cycle, so something is always ready"
+        else:
+            taken = _awaited(floats, others, ready) if others else floats
+            assert taken, "the graph has no cycle, so something is always ready"
+            floats = [operator for operator in floats if operator not in taken]
+            later = {name for item in (*floats, *others) for name in item.inputs} | {graph.output}
+            stage = _merged(graph, taken, later, seen)
+        stages.append(stage)
+        ready.update(stage.outputs)
     return tuple(stages)
+
+
+def _awaited(floats: list[Operator], others: list[Stage], ready: set[str]) -> list[Operator]:
+    """The float work for those of `others` that wait for nothing else."""
+    within_reach = set(ready)
+    for operator in floats:
+        if within_reach.issuperset(operator.inputs):
+            within_reach.update(operator.outputs)
+    next_up = [stage for stage in others if within_reach.issuperset(stage.inputs)]
+    return _needed(floats, {name for stage in next_up for name in stage.inputs})
 
 
 def _needed(operators: Sequence[Operator], wanted: set[str]) -> list[Operator]:

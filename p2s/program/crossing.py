@@ -1,6 +1,7 @@
 """How the host's float tensors become the chip's integers, and back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,20 +21,29 @@ class Layout:
     factors: tuple[int, ...]
     order: tuple[int, ...]
 
+    @property
+    def steps(self) -> int:
+        return self.factors[self.order[0]]
+
     def to_chip(self, tensor: np.ndarray) -> np.ndarray:
         moved = tensor.reshape(self.factors).transpose(self.order)
         return moved.reshape(moved.shape[0], -1, moved.shape[-1])
 
     def to_host(self, value: np.ndarray) -> np.ndarray:
-        split = value.reshape([self.factors[axis] for axis in self.order])
-        return split.transpose(np.argsort(self.order)).reshape(self.shape)
+        factors, back = self._reversal
+        return value.reshape(factors).transpose(back).reshape(self.shape)
+
+    @cached_property
+    def _reversal(self) -> tuple[list[int], list[int]]:
+        return [self.factors[axis] for axis in self.order], np.argsort(self.order).tolist()
 
 
 @dataclass(frozen=True, eq=False)
 class Send:
     """Feeds a segment's input `node` with `round(tensor × scale)`, a scale for each channel.
 
-    Each row is sent `repeat` times, and a tensor with one step is held for all of them.
+    Each row is sent `repeat` times, and a tensor with one step is held for all of them. With
+    `neurons`, the settings of the `fire` kernel, the tensor drives those and their spikes are sent.
     """
 
     tensor: str
@@ -42,9 +52,14 @@ class Send:
     scale: np.ndarray
     repeat: int = 1
     reason: str = ""
+    neurons: dict[str, float | bool] | None = None
 
     def encode(self, tensor: np.ndarray, node: Input, steps: int) -> np.ndarray:
         value = self.layout.to_chip(tensor)
+        if self.neurons is not None:
+            from p2s.program.host_neurons import fire  # reading a program needs no numba
+
+            value = fire(np.broadcast_to(value, (steps, *value.shape[1:])), **self.neurons)
         if node.graded:
             value = np.rint(value * self.scale)
             check_range(node.name, "input", value, node.low, node.high)
@@ -56,7 +71,10 @@ class Send:
 
 @dataclass(frozen=True, eq=False)
 class Receive:
-    """Makes the host's `tensor` from a segment's output: `node × unit + offset`, by channel."""
+    """Makes the host's `tensor` from a segment's output: `node × unit + offset`, by channel.
+
+    All rows cross the link, and the host then keeps the maximum of each `run` of them.
+    """
 
     node: str
     tensor: str
@@ -64,8 +82,11 @@ class Receive:
     unit: np.ndarray
     offset: np.ndarray
     reason: str = ""
+    run: int = 1
 
     def decode(self, value: np.ndarray) -> np.ndarray:
+        if self.run > 1:
+            value = value.reshape(len(value), -1, self.run, value.shape[2]).max(axis=2)
         real = np.multiply(value, self.unit, dtype=np.float32)
         real += self.offset
         return np.ascontiguousarray(self.layout.to_host(real))

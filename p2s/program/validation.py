@@ -81,7 +81,7 @@ def _check_chip_stage(stage: ChipStage) -> None:
     if sent != sorted(node.name for node in segment.inputs) or received - set(segment.outputs):
         raise ProgramError(f"{segment.name}: its crossings do not match its inputs and outputs")
     values = segment.steps * stage.rows * max(node.channels for node in segment.nodes)
-    repeats = [send.repeat for send in stage.sends]
+    repeats = [send.repeat for send in stage.sends] + [each.run for each in stage.receives]
     if not 1 <= values <= MAX_VALUES or not all(1 <= n <= stage.rows for n in repeats):
         raise ProgramError(f"{segment.name}: holds {values:,} values; the limit is {MAX_VALUES:,}")
     if stage.lanes < 1:

@@ -3,17 +3,31 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
 
 from p2s.errors import P2SError, ProgramError
+from p2s.program.graph import is_graded
 from p2s.program.kernels import KERNELS
-from p2s.program.program import ChipStage, FloatStage, KernelStage, Program
+from p2s.program.program import ChipStage, FloatStage, KernelStage, Program, Stage
 from p2s.runtime.backend import Backend
+from p2s.runtime.fast import FastBackend, FusedStage
+from p2s.runtime.workers import Workers
 
 HostCall = Callable[..., Sequence[np.ndarray]]
+StageCall = Callable[[Stage, list[np.ndarray]], Sequence[np.ndarray] | None]
+
+
+class Outcome(NamedTuple):
+    """`spikes` [layers, clouds] counts those of the spiking `layers` that the back end sees."""
+
+    output: np.ndarray
+    layers: list[str]
+    spikes: np.ndarray
 
 
 @dataclass
@@ -45,51 +59,102 @@ def open_host_stage(stage: FloatStage | KernelStage, keep_memory: bool = True) -
 
 
 class Executor:
-    def __init__(self, program: Program, backend: Backend) -> None:
-        self._program, self._backend = program, backend
+    """Any number of threads may use it at once, if they may so use its back end."""
+
+    def __init__(self, program: Program, backend: Backend, workers: Workers) -> None:
+        self._program, self._backend, self._workers = program, backend, workers
         try:
-            self._calls = [
-                None if isinstance(stage, ChipStage) else open_host_stage(stage)
+            self._calls = {
+                stage: open_host_stage(stage)
                 for stage in program.stages
-            ]
+                if not isinstance(stage, ChipStage)
+            }
         except Exception as error:  # onnxruntime's errors share no base class
             raise ProgramError(f"{program.name}: a host stage does not load: {error}") from error
-        self._last_use = {
-            name: index for index, stage in enumerate(program.stages) for name in stage.inputs
-        }
-        self._last_use.pop(program.output, None)
+        last_use = {name: stage for stage in program.stages for name in stage.inputs}
+        last_use.pop(program.output, None)
+        self._steps = [  # each stage, with what it reads, writes and is the last to read
+            (
+                stage,
+                stage.inputs,
+                stage.outputs,
+                {n for n in stage.inputs if last_use.get(n) is stage},
+            )
+            for stage in program.stages
+        ]
+        self._nodes = [node for stage in program.chip_stages for node in stage.segment.nodes]
+        spiking = {node.name: i for i, node in enumerate(self._nodes) if not is_graded(node)}
+        self._layers, self._layer_rows = list(spiking), np.array(list(spiking.values()), int)
 
-    def run(self, arrays: Sequence[np.ndarray], clouds: int, trace: bool = False) -> Trace:
-        names = (tensor.name for tensor in self._program.inputs)
-        record = Trace(self._program.constants | dict(zip(names, arrays, strict=True)))
-        for index, stage in enumerate(self._program.stages):
+    def run(self, arrays: Sequence[np.ndarray], clouds: int) -> Outcome:
+        if isinstance(self._backend, FastBackend):
+            tensors, counts = self._given(arrays), np.zeros((len(self._nodes), clouds), np.int64)
+            if self._walk(tensors, partial(self._run_fused, counts)):
+                return Outcome(
+                    tensors[self._program.output], self._layers, counts[self._layer_rows]
+                )
+        record = self.run_plainly(arrays, clouds)
+        layers = [name for name in self._layers if name in record.messages]
+        counts = np.array([record.messages[name] for name in layers], np.int64)
+        return Outcome(record.tensors[self._program.output], layers, counts.reshape(-1, clouds))
+
+    def run_plainly(self, arrays: Sequence[np.ndarray], clouds: int, trace: bool = False) -> Trace:
+        """Through the `Backend` protocol alone, with the crossings in NumPy."""
+        record = Trace(self._given(arrays))
+
+        def run_stage(stage: Stage, given: list[np.ndarray]) -> Sequence[np.ndarray]:
+            if isinstance(stage, ChipStage):
+                run = self._backend.run(stage.segment, stage.encode(record.tensors), clouds, trace)
+                record.messages.update(run.messages)
+                if trace:
+                    record.values[stage.segment.name] = run.values
+                return list(stage.decode(run.values).values())
+            started = time.perf_counter()
+            results = self._calls[stage](*given)
+            record.host_seconds += time.perf_counter() - started
+            return results
+
+        self._walk(record.tensors, run_stage, keep=trace)
+        return record
+
+    def _run_fused(
+        self, counts: np.ndarray, stage: Stage, given: list[np.ndarray]
+    ) -> Sequence[np.ndarray] | None:
+        if not isinstance(stage, ChipStage):
+            return self._calls[stage](*given)
+        run, nodes = self._fused[stage]
+        return run(given, counts[nodes])
+
+    def _walk(
+        self, tensors: dict[str, np.ndarray], run_stage: StageCall, keep: bool = False
+    ) -> bool:
+        """Add each stage's results to `tensors`. Returns False if a stage gives none."""
+        for index, (stage, inputs, outputs, spent) in enumerate(self._steps):
             try:
-                if isinstance(stage, ChipStage):
-                    self._run_chip(stage, record, clouds, trace)
-                else:
-                    self._run_host(index, stage, record)
+                results = run_stage(stage, [tensors[name] for name in inputs])
             except P2SError:
                 raise
             except Exception as error:
-                where = f"{self._program.name}: stage {index}"
-                raise ProgramError(f"{where} failed: {error}") from error
-            if not trace:
-                for name in stage.inputs:
-                    if self._last_use.get(name) == index:
-                        record.tensors.pop(name, None)
-        return record
+                raise ProgramError(
+                    f"{self._program.name}: stage {index} failed: {error}"
+                ) from error
+            if results is None:
+                return False
+            tensors.update(zip(outputs, results, strict=True))
+            for name in () if keep else spent:
+                del tensors[name]
+        return True
 
-    def _run_host(self, index: int, stage: FloatStage | KernelStage, record: Trace) -> None:
-        call = self._calls[index]
-        assert call is not None
-        started = time.perf_counter()
-        results = call(*(record.tensors[name] for name in stage.inputs))
-        record.host_seconds += time.perf_counter() - started
-        record.tensors.update(zip(stage.outputs, results, strict=True))
+    @cached_property
+    def _fused(self) -> dict[ChipStage, tuple[FusedStage, slice]]:
+        """Each chip stage, with the place of its nodes among all."""
+        stages = self._program.chip_stages
+        ends = accumulate(len(stage.segment.nodes) for stage in stages)
+        return {
+            stage: (FusedStage(stage, self._workers), slice(end - len(stage.segment.nodes), end))
+            for stage, end in zip(stages, ends, strict=True)
+        }
 
-    def _run_chip(self, stage: ChipStage, record: Trace, clouds: int, trace: bool) -> None:
-        run = self._backend.run(stage.segment, stage.encode(record.tensors), clouds, trace)
-        record.tensors.update(stage.decode(run.values))
-        record.messages.update(run.messages)
-        if trace:
-            record.values[stage.segment.name] = run.values
+    def _given(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        names = (tensor.name for tensor in self._program.inputs)
+        return self._program.constants | dict(zip(names, arrays, strict=True))

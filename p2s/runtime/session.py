@@ -1,24 +1,30 @@
 """Running a program: points in, labels and spike counts out."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from p2s.errors import BackendError, CloudError
-from p2s.program.graph import is_graded
+from p2s.errors import BackendError, CloudError, P2SError
+from p2s.pointcloud.cloud import Cloud
+from p2s.pointcloud.preprocess import as_batch
 from p2s.program.program import Program
 from p2s.runtime.backend import Backend, ReferenceBackend
+from p2s.runtime.fast import FastBackend
 from p2s.runtime.host import Executor, Trace
+from p2s.runtime.scenes import category_input, segment
+from p2s.runtime.streaming import ready_batches
+from p2s.runtime.workers import Workers, usable_cores
 
 BACKENDS = ("fast", "lava", "loihi2", "reference")
 _VALUES_AT_ONCE = 1 << 20
 """Clouds run in chunks whose largest layer has about this many values, so as to stay in cache."""
+
+Category = str | int | Sequence[str | int] | np.ndarray | None
+"""What a part segmenter's clouds are, by name or index: one for all, or one for each."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,13 @@ class Result:
 
     scores: np.ndarray
     spike_counts: dict[str, np.ndarray]
+    chosen: np.ndarray | None = None
+    """The labels, where they are not simply the highest scores."""
 
     @property
     def labels(self) -> np.ndarray:
-        """Class indices, [B] or [B, N]."""
-        return self.scores.argmax(axis=-1)
+        """Class indices, [B] or [B, N]. A point that is not finite has −1."""
+        return self.scores.argmax(axis=-1) if self.chosen is None else self.chosen
 
 
 class Session:
@@ -54,42 +62,54 @@ class Session:
     ) -> None:
         if threads is not None and threads < 1:
             raise BackendError(f"threads is {threads}; use at least 1")
-        self.program = program
-        self.threads = (threads or os.cpu_count() or 1) if backend in ("fast", "reference") else 1
         if isinstance(backend, str):
             backend = _open_backend(backend, program, options)
-        self.backend = backend
-        self._pool = ThreadPoolExecutor(self.threads)
+        self.program, self.backend = program, backend
+        self._local = isinstance(backend, FastBackend | ReferenceBackend)
+        self.threads = (threads or usable_cores()) if self._local else 1
+        self._workers, self._closed = Workers(self.threads), False
+        self._chunk = _clouds_at_once(program)
         try:
-            self._executor = Executor(program, self.backend)
+            self._executor = Executor(program, backend, self._workers)
         except BaseException:
             self.close()
             raise
-        segments = [stage.segment for stage in program.chip_stages]
-        self._spiking = [n.name for each in segments for n in each.nodes if not is_graded(n)]
-        largest = max(
-            (
-                stage.segment.steps * stage.rows * node.channels // stage.segment.periods[node.name]
-                for stage in program.chip_stages
-                for node in stage.segment.nodes
-            ),
-            default=_VALUES_AT_ONCE,
-        )
-        self._chunk = max(1, _VALUES_AT_ONCE // largest) if program.batched else 1
 
-    def run(self, *inputs: Any, category: ArrayLike | None = None) -> Result:
+    def run(self, *inputs: Any, category: Category = None) -> Result:
         """Run a cloud [N, 3] or a batch [B, N, 3], or the arrays of a module's example.
 
-        A part segmenter also needs each cloud's `category`, as an index.
+        A segmenter labels each of the given points, however many they are.
         """
-        return self.run_prepared(*self.prepare(*inputs, category=category))
+        if self.program.task != "segment":
+            return self.run_prepared(*self.prepare(*inputs, category=category))
+        clouds = self._points(inputs)
+        clouds = [clouds] if isinstance(clouds, Cloud) else as_batch(clouds)
+        pairs = list(zip(clouds, _for_each(category, len(clouds)), strict=True))
+        done = self._workers.map(lambda pair: segment(self, *pair), pairs)
+        labels, scores, spikes = zip(*done, strict=True)
+        counts = {name: np.array([each[name] for each in spikes]) for name in spikes[0]}
+        return Result(np.stack(scores), counts, np.stack(labels))
 
-    def stream(self, clouds: Iterable[Any]) -> Iterator[Result]:
-        """One result for each of `clouds`, in order."""
-        for cloud in clouds:
-            yield self.run(*cloud) if isinstance(cloud, tuple) else self.run(cloud)
+    def stream(self, clouds: Iterable[Any], category: Category = None) -> Iterator[Result]:
+        """What `run` gives for each of `clouds`, in order. An item may be a tuple of inputs.
 
-    def trace(self, *inputs: Any, category: ArrayLike | None = None) -> Trace:
+        The next clouds are drawn while the last ones run, and none waits for a later one.
+        """
+        items = (each if isinstance(each, tuple) else (each,) for each in clouds)
+        if self.program.task == "classify":
+            return self.stream_prepared(self.prepare(*item, category=category) for item in items)
+        copies = ([e if isinstance(e, Cloud) else np.array(e) for e in item] for item in items)
+        return self._stream(
+            copies, lambda batch: [self.run(*each, category=category) for each in batch], 1
+        )
+
+    def stream_prepared(self, items: Iterable[Sequence[np.ndarray]]) -> Iterator[Result]:
+        """What `run_prepared` gives for each of `items`, whose arrays must be left as they are."""
+        together = self._local and self.program.preprocessing is not None
+        most = 2 * self.threads * self._chunk if together else 1
+        return self._stream(map(self._checked, items), self._run_together, most)
+
+    def trace(self, *inputs: Any, category: Category = None) -> Trace:
         """Every tensor and every chip node's values, for one cloud."""
         arrays = self.prepare(*inputs, category=category)
         if self.program.preprocessing:
@@ -97,44 +117,39 @@ class Session:
         return self.trace_prepared(*arrays)
 
     def trace_prepared(self, *arrays: np.ndarray) -> Trace:
-        return self._executor.run(self._checked(arrays), clouds=1, trace=True)
+        return self._executor.run_plainly(self._checked(arrays), clouds=1, trace=True)
 
-    def prepare(self, *inputs: Any, category: ArrayLike | None = None) -> list[np.ndarray]:
+    def prepare(self, *inputs: Any, category: Category = None) -> list[np.ndarray]:
         """The arrays that the program's first stage takes."""
         program = self.program
+        parts = program.classes if program.task == "segment" else ()
         if program.preprocessing is None:
-            return [np.asarray(each) for each in inputs]
-        if len(inputs) != 1:
-            raise CloudError(f"{program.name} takes one array of points, and got {len(inputs)}")
-        points = program.preprocessing.prepare(inputs[0])
-        if len(program.inputs) == 1:
-            return [points]
-        categories = program.inputs[1].shape[-1]
-        if category is None or not np.isin(category, np.arange(categories)).all():
-            raise CloudError(f"{program.name} needs the category, from 0 to {categories - 1}")
-        indices = np.broadcast_to(np.asarray(category, int), len(points))
-        return [points, np.eye(categories, dtype=np.float32)[indices]]
+            arrays, count = [np.asarray(each) for each in inputs], 1
+        else:
+            arrays = [program.preprocessing.prepare(self._points(inputs))]
+            count = len(arrays[0])
+        if category is None and not parts:
+            return arrays
+        one_hots = (category_input(parts, each)[0] for each in _for_each(category, count))
+        return arrays + [np.concatenate(rows) for rows in zip(*one_hots, strict=True)]
 
     def run_prepared(self, *arrays: np.ndarray) -> Result:
         """Run arrays that are already as `prepare` gives them."""
         checked = self._checked(arrays)
-        if self.program.preprocessing is None:
-            return self._run_chunk(checked, clouds=1)
-        clouds = len(checked[0])
+        clouds = len(checked[0]) if self.program.preprocessing else 1
+        if clouds == 1:
+            output, layers, spikes = self._executor.run(checked, 1)
+            return Result(output, dict(zip(layers, spikes, strict=True)))
         size = min(self._chunk, -(-clouds // self.threads))
         chunks = [[array[at : at + size] for array in checked] for at in range(0, clouds, size)]
-        spread = self._pool.map if len(chunks) > 1 < self.threads else map
-        results = list(spread(lambda chunk: self._run_chunk(chunk, len(chunk[0])), chunks))
-        return Result(
-            np.concatenate([result.scores for result in results]),
-            {
-                name: np.concatenate([result.spike_counts[name] for result in results])
-                for name in results[0].spike_counts
-            },
-        )
+        done = self._workers.map(lambda chunk: self._executor.run(chunk, len(chunk[0])), chunks)
+        spikes = np.concatenate([each.spikes for each in done], axis=1)
+        counts = dict(zip(done[0].layers, spikes, strict=True))
+        return Result(np.concatenate([each.output for each in done]), counts)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._closed = True
+        self._workers.close()
         self.backend.close()
 
     def __enter__(self) -> "Session":
@@ -148,28 +163,74 @@ class Session:
     ) -> None:
         self.close()
 
-    def _run_chunk(self, arrays: Sequence[np.ndarray], clouds: int) -> Result:
-        trace = self._executor.run(arrays, clouds)
-        counts = {name: trace.messages[name] for name in self._spiking if name in trace.messages}
-        return Result(trace.tensors[self.program.output], counts)
+    @staticmethod
+    def _stream(
+        items: Iterable[Any], run: Callable[[list[Any]], Iterable[Result]], most: int
+    ) -> Iterator[Result]:
+        with closing(ready_batches(items, most)) as batches:
+            for batch in batches:
+                yield from run(batch)
+
+    def _run_together(self, items: list[list[np.ndarray]]) -> Iterable[Result]:
+        one_by_one = (self.run_prepared(*item) for item in items)
+        if len(items) == 1:
+            return one_by_one
+        try:
+            whole = self.run_prepared(*map(np.concatenate, zip(*items, strict=True)))
+        except P2SError:
+            return one_by_one  # so that the clouds before the faulty one get their results
+        ends = np.cumsum([len(item[0]) for item in items]).tolist()
+        return [
+            Result(whole.scores[part], {k: each[part] for k, each in whole.spike_counts.items()})
+            for part in map(slice, [0, *ends], ends)
+        ]
+
+    def _points(self, inputs: Sequence[Any]) -> Any:
+        if len(inputs) != 1:
+            name = self.program.name
+            raise CloudError(f"{name} takes one array of points, and got {len(inputs)}")
+        return inputs[0]
 
     def _checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         program = self.program
+        if self._closed:
+            raise BackendError(f"this session of {program.name} is closed; open a new one")
         batch = 1 if program.preprocessing else 0  # any number of clouds may be given
         given = [array.shape[batch:] for array in arrays]
         wanted = [tensor.shape[batch:] for tensor in program.inputs]
         if given != wanted:
             raise CloudError(f"{program.name} takes input of shape {wanted}, and got {given}")
+        if batch and (len(sizes := {len(array) for array in arrays}) > 1 or 0 in sizes):
+            raise CloudError(
+                f"{program.name} got inputs for {sorted(sizes)} clouds; give one count"
+            )
+        if kinds := {array.dtype.name for array in arrays if array.dtype.kind not in "fiub"}:
+            raise CloudError(f"{program.name} takes real numbers, and got {min(kinds)}")
         return [
             np.ascontiguousarray(array, tensor.dtype)
             for array, tensor in zip(arrays, program.inputs, strict=True)
         ]
 
 
+def _for_each(category: Category, clouds: int) -> list[Any]:
+    categories = np.asarray(category, object)
+    if categories.shape not in ((), (clouds,)):
+        raise CloudError(f"got {categories.size} categories for {clouds} clouds; give one, or all")
+    return np.broadcast_to(categories, clouds).tolist()
+
+
+def _clouds_at_once(program: Program) -> int:
+    sizes = (
+        stage.segment.steps * stage.rows * node.channels // stage.segment.periods[node.name]
+        for stage in program.chip_stages
+        for node in stage.segment.nodes
+    )
+    largest = max(sizes, default=_VALUES_AT_ONCE)
+    return max(1, _VALUES_AT_ONCE // largest) if program.batched else 1
+
+
 def _open_backend(name: str, program: Program, options: dict[str, Any]) -> Backend:
     if name == "fast":
-        from p2s.runtime.fast import FastBackend
-
         return FastBackend(**options)
     if name == "lava":
         from p2s.runtime.lava import LavaBackend

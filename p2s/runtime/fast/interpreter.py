@@ -3,12 +3,12 @@
 import numpy as np
 from numpy import int64
 
-from p2s.jit import kernel, routine
+from p2s.jit import inline, kernel, routine
 from p2s.jit.memory import Pointer, pointer
 from p2s.runtime.fast.events import list_events
 from p2s.runtime.fast.neurons import update, update_gate, update_leaky
 from p2s.runtime.fast.pools import count_messages, pool_any, pool_count
-from p2s.runtime.fast.ports import read, write
+from p2s.runtime.fast.ports import Array, read, write
 from p2s.runtime.fast.synapses import prepare
 from p2s.runtime.fast.tables import ANY, COUNT, FIRE, GATE, INPUT, LEAKY, NONE, SUM, Record
 
@@ -19,27 +19,27 @@ def run_rows(
     terms: np.ndarray,
     ports: np.ndarray,
     inlets: int,
+    addresses: np.ndarray,
     base: int,
     start: int,
     stop: int,
     tile_rows: int,
-    cloud_rows: int,
+    all_rows: int,
     counts: np.ndarray,
 ) -> bool:
     """Run the segment's rows `start` to `stop` in the workspace at `base`, zeroed before first use.
 
-    The first `inlets` ports are read and the others written. Each node's messages are added to
-    `counts` [nodes, clouds]. Returns early, and True, on a fault.
+    The first `inlets` ports are read from their `addresses`, and the others written. Each node's
+    messages are added to `counts` [nodes, clouds]. Returns early, and True, on a fault.
     """
-    peaks = pointer(base, int64)
+    peaks, cloud_rows = pointer(base, int64), all_rows // counts.shape[1]
     for first in range(start, stop, tile_rows):
         size = min(tile_rows, stop - first)
         for index in range(inlets):
-            port = ports[index]
-            period = nodes[port.node].period
-            peaks[2 * port.node] = read(
-                port, nodes[port.node], base, first // period, size // period
-            )
+            port, node = ports[index], nodes[ports[index].node]
+            array = _array(port, node, addresses[index], all_rows)
+            tile = first // node.period, size // node.period
+            peaks[2 * port.node] = read(port, array, node, base, *tile)
         for index in range(len(nodes)):
             node = nodes[index]
             rows = size // node.period
@@ -52,10 +52,15 @@ def run_rows(
             own = pointer(np.intp(counts.ctypes.data) + index * counts.strides[0], int64)
             count_messages(node, base, first // node.period, rows, cloud_rows // node.period, own)
         for index in range(inlets, len(ports)):
-            port = ports[index]
-            period = nodes[port.node].period
-            write(port, nodes[port.node], base, first // period, size // period)
+            port, node = ports[index], nodes[ports[index].node]
+            array = _array(port, node, addresses[index], all_rows)
+            write(port, array, node, base, first // node.period, size // node.period)
     return False
+
+
+@inline
+def _array(port: Record, node: Record, address: int, all_rows: int) -> Array:
+    return address, (port.steps > 1) * (all_rows // (node.period * port.run) * node.channels)
 
 
 @routine

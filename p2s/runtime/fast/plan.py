@@ -30,23 +30,27 @@ _SMALL_TILE, _LARGE_TILE = 256 << 10, 4 << 20  # bytes
 
 
 class Plan:
-    """`held` names the inputs that are the same at every step, and so are stored once."""
+    """`held` names the inputs that are the same at every step, and so are stored once.
 
-    def __init__(self, segment: Segment, held: Collection[str]) -> None:
+    No tile ends inside one of the `runs` of rows.
+    """
+
+    def __init__(self, segment: Segment, held: Collection[str], runs: Collection[int]) -> None:
         self.index = {node.name: index for index, node in enumerate(segment.nodes)}
         self.nodes = np.zeros(len(segment.nodes), tables.NODE)
-        self.row_multiple = math.lcm(*segment.periods.values())
+        self.cloud_multiple = math.lcm(*segment.periods.values())
+        self.row_multiple = math.lcm(self.cloud_multiple, *runs)
         self._segment, self._ranges = segment, node_ranges(segment)
         self._terms: list[Record] = []
         self._constants: list[np.ndarray] = []  # the tables hold only their addresses
         for node in segment.nodes:
             self._add_node(node, 1 if node.name in held else segment.steps)
         self.terms = np.array(self._terms, tables.TERM)
-        self.repeats = segment.steps // self.nodes["steps"][:, None]  # of each stored message
+        self.nodes["repeats"] = segment.steps // self.nodes["steps"]
+        self.row_bytes = self._lay_out(64 * self.row_multiple) / (64 * self.row_multiple)
         self.tile_rows = self._choose_tile()
         self._workspace_bytes = self._lay_out(self.tile_rows)
         self._own = threading.local()
-        del self._segment  # whoever keeps plans may key them weakly by their segments
 
     def workspace(self) -> int:
         """The address of the calling thread's workspace."""
@@ -169,10 +173,7 @@ class Plan:
         """Few enough rows to stay in cache, but enough to pay for fetching the weights."""
         budget = 2 * sum(constant.nbytes for constant in self._constants)
         budget = min(max(budget, _SMALL_TILE), _LARGE_TILE)
-        sample = 64
-        return self.row_multiple * max(
-            budget * sample // self._lay_out(self.row_multiple * sample), 1
-        )
+        return self.row_multiple * max(int(budget / self.row_bytes / self.row_multiple), 1)
 
     def _lay_out(self, rows: int) -> int:
         """Give each buffer its place in the workspace of a tile, and return the total size."""

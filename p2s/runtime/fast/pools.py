@@ -56,5 +56,5 @@ def count_messages(
         total = 0
         for word in range(row * words, end * words):
             total += count_bits(masks[word])
-        counts[cloud] += total
+        counts[cloud] += total * node.repeats
         row = end

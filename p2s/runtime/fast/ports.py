@@ -10,30 +10,33 @@ from p2s.jit.vector import Vector, maximum, minimum
 from p2s.program.host_neurons import Dynamics, advance
 from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, NARROW, NONE, Record
 
+Array = tuple[int, int]
+"""An address, and the number of elements from one step to the next."""
+
 _LANE_NUMBERS = np.arange(NARROW, dtype=int32)
 _BEYOND = 2.0**31 - 128  # the largest float32 that int32 holds
 
 
 @routine
-def read(port: Record, node: Record, base: int, first: int, rows: int) -> int:
+def read(port: Record, array: Array, node: Record, base: int, first: int, rows: int) -> int:
     """Fill an input with the port's rows from `first` on.
 
     Returns their largest magnitude, or NONE if one is out of range.
     """
     if port.kind == CURRENTS:
-        _read_currents(port, node, base, first, rows)
+        _read_currents(port, array, node, base, first, rows)
         return 1
     if port.kind == BYTES:
-        return _read_values(port, node, base, first, rows, BYTES)
+        return _read_values(port, array, node, base, first, rows, BYTES)
     if port.kind == INTEGERS:
-        return _read_values(port, node, base, first, rows, INTEGERS)
-    return _read_values(port, node, base, first, rows, FLOATS)
+        return _read_values(port, array, node, base, first, rows, INTEGERS)
+    return _read_values(port, array, node, base, first, rows, FLOATS)
 
 
 @routine
-def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
+def write(port: Record, array: Array, node: Record, base: int, first: int, rows: int) -> None:
     """Give the port the node's `rows` rows, which begin at its row `first`."""
-    kind, address, run, step_stride = port.kind, port.address, port.run, port.step_stride
+    (address, step_stride), kind, run = array, port.kind, port.run
     steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
     scale, offset = pointer(port.scale, float32), pointer(port.offset, float32)
     values, masks = pointer(base + node.values_at, int32), base + node.bits_at
@@ -62,8 +65,10 @@ def write(port: Record, node: Record, base: int, first: int, rows: int) -> None:
 
 
 @inline
-def _read_values(port: Record, node: Record, base: int, first: int, rows: int, kind: int) -> int:
-    address, scale, run, step_stride = port.address, port.scale, port.run, port.step_stride
+def _read_values(
+    port: Record, array: Array, node: Record, base: int, first: int, rows: int, kind: int
+) -> int:
+    (address, step_stride), scale, run = array, port.scale, port.run
     steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
     values, masks = pointer(base + node.values_at, int32), base + node.bits_at
     graded, lows, highs = node.graded, full(0, int32, NARROW), full(0, int32, NARROW)
@@ -95,9 +100,11 @@ def _fetch(address: int, start: int, scale: int, channel: int, left: int, kind: 
 
 
 @inline
-def _read_currents(port: Record, node: Record, base: int, first: int, rows: int) -> None:
+def _read_currents(
+    port: Record, array: Array, node: Record, base: int, first: int, rows: int
+) -> None:
     neuron = Dynamics(port.threshold, port.voltage_kept, port.current_kept, port.reset_kept)
-    currents, run, step_stride = pointer(port.address, float32), port.run, port.step_stride
+    currents, run, step_stride = pointer(array[0], float32), port.run, array[1]
     steps, channels, stride, masks = (
         node.steps,
         node.channels,

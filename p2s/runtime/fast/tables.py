@@ -45,6 +45,7 @@ NODE = _table(
     "lanes",
     "period",
     "steps",  # 1 for an input that is held over time, and for a pool of one
+    "repeats",  # how many of the segment's steps each of those stands for
     "bits_at",  # one bit for each spike or non-zero value
     "bits_stride",  # bytes a cell, in whole 64-bit words
     "graded",
@@ -87,9 +88,7 @@ BYTES, INTEGERS, FLOATS, CURRENTS = range(4)
 PORT = _table(  # an array [steps, rows, channels] of the caller's
     "kind",
     "node",
-    "address",
     "steps",
-    "step_stride",  # in elements
     "run",  # coming in, a row is repeated this often; going out, the maximum of so many is taken
     "scale",  # float32 for each channel, for FLOATS
     "offset",
