@@ -10,6 +10,7 @@ import click
 
 from p2s.cli.board import board_options
 from p2s.cli.common import emit, json_option, open_program, progress
+from p2s.cli.input_options import up_option
 from p2s.errors import BackendError, ProgramError
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ ORACLES = {"lava": "Lava's fixed-point CPU models", "loihi2": "the board"}
     help="Simulate the circuits that a board would get, or their quickest equals.",
 )
 @click.option("--limit", type=click.IntRange(min=1), help="Stop after this many clouds.")
+@click.option("--category", help="For a part segmenter: what the objects are.")
+@up_option
 @board_options
 @json_option
 def verify(
@@ -40,6 +43,8 @@ def verify(
     backend: str,
     lanes: str,
     limit: int | None,
+    category: str | None,
+    up: str | None,
     board: "Board | None",
     as_json: bool,
 ) -> None:
@@ -48,11 +53,13 @@ def verify(
     Without files, it uses generated shapes. The exit status is 1 if any value differs.
     """
     from p2s.runtime import verify as checks
+    from p2s.runtime.samples import given_samples
 
     program, started = open_program(program_file), time.perf_counter()
     if not program.chip_stages:
         raise ProgramError(f"{program.name} runs on the host alone, so Lava has nothing to verify")
-    samples = checks.file_samples(program, files) if files else checks.generated_samples(program)
+    given = given_samples(program, files, up, category)
+    samples = checks.traced(program, given) if files else checks.generated(program)
     with closing(_open(backend, program, lanes, board)) as oracle, progress() as bars:
         tracked = bars.track(islice(samples, limit), description="Verifying")
         result = checks.verify(program, tracked, oracle)

@@ -19,11 +19,11 @@ from p2s.report import costs
 from p2s.report.activity import ColouredCloud, colour_cloud
 from p2s.report.fit import compile_report
 from p2s.report.report import Report
-from p2s.report.samples import Sample, generated_samples, given_samples
 from p2s.runtime.energy.estimate import Estimate
 from p2s.runtime.energy.formula import MAC_J, segment_formula_j
 from p2s.runtime.energy.host import HostCost, measure_host
 from p2s.runtime.host import Trace
+from p2s.runtime.samples import Sample, generated_samples, given_samples
 from p2s.runtime.session import Session
 
 if TYPE_CHECKING:

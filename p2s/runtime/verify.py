@@ -1,29 +1,26 @@
 """Checking the fast engine against Lava, value by value."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from p2s.errors import CloudError, RangeError
-from p2s.files import PathLike
-from p2s.pointcloud.cloud import FEATURE_WIDTHS, Cloud
-from p2s.pointcloud.read import cloud_files, read_clouds
-from p2s.pointcloud.shapes import sample_shapes
+from p2s.errors import BackendError, CloudError, RangeError
 from p2s.program.graph import Input, is_graded
 from p2s.program.program import ChipStage, Program
 from p2s.program.reference import Values, run_segment
 from p2s.runtime.backend import Backend
 from p2s.runtime.difference import Difference, first_difference
 from p2s.runtime.fast import FastBackend
+from p2s.runtime.samples import Sample, generated_samples
 from p2s.runtime.session import Session
 
 GENERATED_SAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Sample:
+class Stimulus:
     """What one cloud puts into each segment, by segment name."""
 
     name: str
@@ -48,7 +45,7 @@ class Verification:
         return sorted(layer for _, layer in self.layers - self.active_layers)
 
 
-def verify(program: Program, samples: Iterable[Sample], backend: Backend) -> Verification:
+def verify(program: Program, samples: Iterable[Stimulus], backend: Backend) -> Verification:
     """Give both back ends each segment's input, and compare every layer that `backend` sees.
 
     The engine runs twice, since it takes other paths when it need not keep the inner layers.
@@ -76,43 +73,43 @@ def verify(program: Program, samples: Iterable[Sample], backend: Backend) -> Ver
     return result
 
 
-def file_samples(program: Program, paths: Sequence[PathLike]) -> Iterator[Sample]:
-    """The clouds in files and folders, and of a scene its first tile."""
-    if not program.preprocessing:
-        raise CloudError(f"{program.name} takes tensors and not clouds; verify it without files")
-    if not (files := list(cloud_files(paths))):
-        raise CloudError(f"no cloud files in {', '.join(map(str, paths))}")
-    with Session(program, threads=1) as session:
-        for clouds in map(read_clouds, files):
-            for index in range(len(clouds)):
-                yield _sample(session, clouds.name(index), clouds[index])
+def traced(program: Program, samples: Iterable[Sample]) -> Iterator[Stimulus]:
+    """What the host sends to the chip for each sample.
+
+    An ordinary run does not trace: it fuses the crossings into the engine. So that the comparison
+    speaks for it too, it has to give the spike counts and the scores of the trace.
+    """
+    segments = [stage.segment for stage in program.chip_stages]
+    with Session(program) as session:
+        for name, arrays in samples:
+            try:
+                trace, result = session.trace_prepared(*arrays), session.run_prepared(*arrays)
+            except (CloudError, RangeError) as error:
+                raise type(error)(f"{name}: {error}") from error
+            pairs = {
+                f"spike count of {layer}": (count, trace.messages[layer])
+                for layer, count in result.spike_counts.items()
+            }
+            pairs["output"] = result.scores, trace.tensors[program.output]
+            for what, pair in pairs.items():
+                if not np.array_equal(*pair, equal_nan=True):
+                    raise BackendError(f"{name}: the fast engine's {what} differs when it traces")
+            inputs = {
+                each.name: {node.name: trace.values[each.name][node.name] for node in each.inputs}
+                for each in segments
+            }
+            yield Stimulus(name, inputs)
 
 
-def generated_samples(program: Program, count: int = GENERATED_SAMPLES) -> Iterator[Sample]:
-    """Generated shapes, or seeded input to each segment where bare points will not do."""
-    preprocessing = program.preprocessing
-    if preprocessing and not set(preprocessing.features) & set(FEATURE_WIDTHS):
-        with Session(program, threads=1) as session:
-            for name, points in islice(sample_shapes(preprocessing.points).items(), count):
-                yield _sample(session, f"the generated {name}", points)
+def generated(program: Program, count: int = GENERATED_SAMPLES) -> Iterator[Stimulus]:
+    """Generated shapes or, for a program of plain tensors, seeded input to each segment."""
+    if program.preprocessing:
+        yield from traced(program, islice(generated_samples(program, None), count))
         return
     for seed in range(count):
         rng = np.random.default_rng(seed)
         inputs = {stage.segment.name: _seeded_inputs(stage, rng) for stage in program.chip_stages}
-        yield Sample(f"the input of seed {seed}", inputs)
-
-
-def _sample(session: Session, name: str, cloud: Cloud | np.ndarray) -> Sample:
-    takes_category = len(session.program.inputs) > 1
-    try:
-        values = session.trace(cloud, category=0 if takes_category else None).values
-    except (CloudError, RangeError) as error:
-        raise type(error)(f"{name}: {error}") from error
-    segments = (stage.segment for stage in session.program.chip_stages)
-    return Sample(
-        name,
-        {each.name: {n.name: values[each.name][n.name] for n in each.inputs} for each in segments},
-    )
+        yield Stimulus(f"the input of seed {seed}", inputs)
 
 
 def _seeded_inputs(stage: ChipStage, rng: np.random.Generator) -> Values:

@@ -7,10 +7,11 @@ import pytest
 from lava_support import chain_case, install_standin, program_of
 from random_graphs import overflow_cases
 
+from p2s import Session
 from p2s.cli import main
 from p2s.program.reference import run_segment
 from p2s.runtime.lava import circuit_backend
-from p2s.runtime.verify import generated_samples
+from p2s.runtime.verify import generated
 
 CASE = chain_case(rows=16)
 
@@ -32,9 +33,7 @@ def test_it_reports_what_it_compared(verify):
     record = json.loads(output)
     assert (status, record["identical"], record["lanes"]) == (0, True, {"chain": 4})
     assert (record["samples"], record["layers"], record["values"]) == (3, 3, 3 * 2 * 32 * 4)
-    runs = [
-        run_segment(CASE.segment, s.inputs["chain"]) for s in generated_samples(program_of(CASE))
-    ]
+    runs = [run_segment(CASE.segment, s.inputs["chain"]) for s in generated(program_of(CASE))]
     assert (
         record["spikes"] == sum(int(run["hidden"].sum() + run["pooled"].sum()) for run in runs) > 0
     )
@@ -50,7 +49,7 @@ def test_one_flipped_weight_fails_it_and_names_layer_step_and_neuron(verify, mon
     faulty, lower = replace(CASE.segment, nodes=nodes), circuit_backend.lower
     monkeypatch.setattr(circuit_backend, "lower", lambda _, lanes: lower(faulty, lanes))
 
-    inputs = next(generated_samples(program_of(CASE))).inputs["chain"]
+    inputs = next(generated(program_of(CASE))).inputs["chain"]
     wrong = run_segment(faulty, inputs)["hidden"] != run_segment(CASE.segment, inputs)["hidden"]
     step, row, _ = np.argwhere(wrong)[0]
     status, output, errors = verify("--json")
@@ -70,14 +69,26 @@ def test_against_a_board(verify, monkeypatch, tmp_path):
     assert status == 0 and "agrees with the board: 1 sample(s), 1 layer(s)" in output
 
 
-def test_arguments_that_do_not_apply_are_refused(verify):
+def test_bad_arguments(verify, tmp_path):
     assert verify("--partition", "testing")[0] == 2
-    status, _, errors = verify("cloud.ply")
-    assert status == 1 and "takes tensors" in errors
+    status, _, errors = verify(str(tmp_path / "absent.npy"))
+    assert status == 1 and "absent.npy" in errors
+
+
+def test_a_file_also_checks_the_run_that_does_not_trace(verify, tmp_path, monkeypatch):
+    np.save(path := tmp_path / "input.npy", CASE.inputs["x"])
+    status, output, _ = verify(str(path), "--json")
+    spikes = CASE.expected["hidden"].sum() + CASE.expected["pooled"].sum()
+    assert (status, json.loads(output)["spikes"]) == (0, spikes)
+
+    run = Session.run_prepared
+    monkeypatch.setattr(Session, "run_prepared", lambda session, x: run(session, 1 - x))
+    status, _, errors = verify(str(path))
+    assert status == 1 and "differs when it traces" in errors
 
 
 def test_seeded_input_is_weakened_until_it_fits():
     case = overflow_cases()["current"]
     program = program_of(replace(case, inputs={"x": 0 * case.inputs["x"]}))
-    for sample in generated_samples(program):
+    for sample in generated(program):
         assert run_segment(case.segment, sample.inputs["overflow"])["x"].any()

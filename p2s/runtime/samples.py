@@ -1,4 +1,4 @@
-"""The inputs that a program is profiled on: the user's, or else generated ones."""
+"""The inputs that a program is profiled or verified on: the user's, or else generated ones."""
 
 import os
 from collections.abc import Iterable, Iterator
