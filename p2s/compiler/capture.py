@@ -22,6 +22,7 @@ from p2s.program.kernels import KERNELS
 from p2s.runtime.host import open_host_stage
 
 _DATA_DEPENDENT = re.compile(r"\bu\d+\b")  # how torch names a size that only the data decides
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def capture(module: torch.nn.Module, example: Sequence[np.ndarray], batched: bool) -> FloatGraph:
@@ -75,11 +76,34 @@ def _export(module: torch.nn.Module, example: Sequence[np.ndarray], batched: boo
         exported,
         dynamo=True,
         verbose=False,
+        optimize=False,
         opset_version=OPSET,
         custom_translation_table={kernel: _opaque(kernel) for kernel in kernels},
     )
     assert converted is not None
+    with _small_constants_kept(converted.model):
+        converted.optimize()
     return converted.model_proto
+
+
+@contextlib.contextmanager
+def _small_constants_kept(model: ir.Model) -> Iterator[None]:
+    """Hides the likes of `x + 1e-8` and `x * 1.000001`, which the optimiser takes for `x`."""
+    onnxscript.optimizer.inline(model)
+    onnxscript.optimizer.fold_constants(model)
+    hidden = {
+        node: node.op_type
+        for node in model.graph
+        if node.op_type in _NEUTRAL
+        for operand in node.inputs
+        if operand is not None and operand.const_value is not None and operand.const_value.size == 1
+        if 0 < abs(operand.const_value.numpy().item() - _NEUTRAL[node.op_type]) < 1e-4
+    }
+    for node in hidden:
+        node.op_type = f"Hidden{node.op_type}"
+    yield
+    for node, op_type in hidden.items():
+        node.op_type = op_type
 
 
 def _opaque(kernel: Any) -> Callable[..., Any]:

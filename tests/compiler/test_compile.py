@@ -206,3 +206,13 @@ def test_what_cannot_compile_is_refused_in_one_line(module, example, error, word
     assert "\n" not in str(caught.value)
     assert capfd.readouterr() == ("", "")
     assert module.training
+
+
+def test_constants_near_zero_and_one_are_not_optimised_away():
+    class Nearly(nn.Module):
+        def forward(self, values):
+            return (1 / (values * values + 1e-8) * 1.000005 - 1e-9) / 0.999995
+
+    example = torch.tensor([[0.0, 1e-4, 1.0]])
+    program = p2s.compile(Nearly(), example=example)
+    np.testing.assert_allclose(scores(program, example), Nearly()(example), rtol=1e-6)
