@@ -119,6 +119,7 @@ class Time(Section):
     message_out_ns: float = figure("ns", "Sending a message")
     mesh_link_ns: float = figure("ns", "A message on a link between routers")
     chip_link_ns: float = figure("ns", "A message on a link between chips")
+    sync_ns: float = figure("ns", "Added to the work of every step")
     barrier_ns: float = figure("ns", "Shortest step on one chip", gt=0)
     multichip_barrier_ns: float = figure("ns", "Shortest step on several chips", gt=0)
 

@@ -83,7 +83,8 @@ def cores_reached(
     """The most cores that one neuron sends to, given its targets' lane groups and channel parts."""
     total = 0
     for connection in circuit.out_of(population.name):
-        groups, parts = cuts.get(connection.target.name, (1, 1))  # a loop joins neurons one to one
+        # Within a loop, a target may not be cut yet. At worst each neuron gets a core.
+        groups, parts = cuts.get(connection.target.name, (1, connection.target.channels))
         if connection.process == "Sparse":
             parts = np.minimum(parts, _widest(connection.weight)[1])
         total = total + parts * (groups if population.lanes < connection.target.lanes else 1)

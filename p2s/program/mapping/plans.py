@@ -61,15 +61,16 @@ def make_plans(circuit: Circuit, rates: Mapping[str, Rate], target: Target) -> l
     """Distinct plans, the one with the fewest cores last. Raises if one neuron is too large."""
     chosen: dict[str, _Choice] = {}
     for population in _targets_first(circuit):
-        cuts = {name: (choice.cut[:, :1], choice.cut[:, 1:2]) for name, choice in chosen.items()}
-        reached = memory.cores_reached(circuit, population, cuts)
-        chosen[population.name] = _choose(circuit, population, reached, rates, target)
+        chosen[population.name] = _choose(circuit, population, chosen, rates, target)
     choices = [chosen[population.name] for population in circuit.on_chip]
     tables = np.stack([choice.cut for choice in choices], axis=1)
     cores = (tables[..., 0] * tables[..., 1]).sum(axis=1)
     step_j = np.sum([choice.step_pj for choice in choices], axis=0) * 1e-12
-    alone = _step_ns(choices, target.time.barrier_ns) * 1e-9
-    together = _step_ns(choices, target.time.multichip_barrier_ns) * 1e-9
+    time = target.time
+    alone, together = (
+        (_work_ns(choices, max(barrier_ns - time.sync_ns, 0)) + time.sync_ns) * 1e-9
+        for barrier_ns in (time.barrier_ns, time.multichip_barrier_ns)
+    )
     distinct = np.append((tables[:-1] != tables[1:]).any(axis=(1, 2)), True)
     return [
         Plan(circuit, tables[pace], int(cores[pace]), step_j[pace], (alone[pace], together[pace]))
@@ -98,7 +99,7 @@ def _targets_first(circuit: Circuit) -> list[Population]:
 def _choose(
     circuit: Circuit,
     population: Population,
-    reached: np.ndarray | int,
+    chosen: Mapping[str, _Choice],
     rates: Mapping[str, Rate],
     target: Target,
 ) -> _Choice:
@@ -106,20 +107,21 @@ def _choose(
     energy, time = target.energy, target.time
     lanes, channels = _shapes(population, target.core.neurons)
     groups, parts = -(-population.lanes // lanes), -(-population.channels // channels)
+    cuts = {name: (choice.cut[:, :1], choice.cut[:, 1:2]) for name, choice in chosen.items()}
+    reached = memory.cores_reached(circuit, population, cuts | {population.name: (groups, parts)})
     fits = _fitting(circuit, population, lanes, channels, reached, target)
 
     own = rates[population.name]
-    unpadded = circuit.segment.steps / circuit.interval
     spikes = own.chance.mean() * own.duty
     per_neuron_ns = time.update_ns + spikes * (time.spike_ns + reached * time.message_out_ns)
     update_ns = lanes * channels * per_neuron_ns
-    step_pj = population.size * (energy.update_pj + spikes * unpadded * energy.spike_pj)
+    step_pj = population.size * (energy.update_pj + spikes * energy.spike_pj)
     core_ns, link_ns, duty = np.zeros(len(lanes)), np.zeros(len(lanes)), 0.0
     for connection in circuit.into(population.name):
         rate, kind = rates[connection.source.name], KINDS[connection.process]
         ops, messages = _inflow(connection, rate, parts)
         op_pj, op_ns = getattr(energy, f"{kind}_op_pj"), getattr(time, f"{kind}_op_ns")
-        step_pj = step_pj + rate.duty * unpadded * (ops * op_pj + messages * energy.message_pj)
+        step_pj = step_pj + rate.duty * (ops * op_pj + messages * energy.message_pj)
         share = lanes / population.lanes * _peak(rate, connection.source.lanes / groups, groups)
         core_ns += share * (ops * op_ns / population.channels * channels)
         core_ns += share * messages / parts * time.message_in_ns
@@ -189,11 +191,11 @@ def _entries(cores: np.ndarray, target: Target) -> np.ndarray:
     return np.sqrt(cores / target.chip.cores_per_router).clip(1, target.chip.mesh_height)
 
 
-def _step_ns(choices: list[_Choice], barrier_ns: float) -> np.ndarray:
-    """The mean step. Populations that work now and then hold up those steps alone."""
+def _work_ns(choices: list[_Choice], least_ns: float) -> np.ndarray:
+    """In a mean step. Populations that work now and then hold up those steps alone."""
     duty = np.array([choice.duty for choice in choices])[:, None]
     receive = np.array([choice.receive_ns for choice in choices])
     update = np.array([choice.update_ns for choice in choices])
-    always = np.maximum(update, receive * (duty == 1)).max(axis=0).clip(barrier_ns)
+    always = np.maximum(update, receive * (duty == 1)).max(axis=0).clip(least_ns)
     excess = (receive - always).clip(0)
     return always + np.minimum((duty * excess).sum(axis=0), excess.max(axis=0))

@@ -13,7 +13,7 @@ SAMPLED_ROWS = 512
 
 
 class Rate(NamedTuple):
-    """A population works on a share `duty` of all slots. Then each channel sends with a `chance`.
+    """A population works on a share `duty` of all steps. Then each channel sends with a `chance`.
 
     `spread` is the standard deviation of one lane's messages in a step, over their mean.
     """
@@ -42,7 +42,9 @@ def population_rates(circuit: Circuit, nodes: Mapping[str, Rate]) -> dict[str, R
         if population.role not in ("clock", "partial"):
             rate = nodes.get(population.layer, rate)
         duty = 1 / population.stride
-        if population.role in ("relay", "mask", "carry"):
+        if population.role == "input":  # neurons go on firing on padding steps, but the host rests
+            duty *= circuit.segment.steps / circuit.interval
+        elif population.role in ("relay", "mask", "carry"):
             source = circuit.into(population.name)[0].source
             duty = rates[source.name].duty if source.name in rates else duty
         rates[population.name] = rate._replace(duty=duty)

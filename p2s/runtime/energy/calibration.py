@@ -107,7 +107,8 @@ def _measured_and_modelled(
     ops = {kind: total_ops * share for kind, share in shares.items()}
     work = {"updates": counted / COUNTED_UPDATES, "spikes": spikes}
     step_j = sum(dynamic_j(target.energy, ops=ops, messages=arrivals, **work).values()).sum()
-    bounds = {cause: s.max() for cause, s in core_s(target.time, ops=ops, **work).items()}
+    cores = core_s(target.time, ops=ops, **work)
+    bounds = {cause: seconds.max() + target.time.sync_ns * 1e-9 for cause, seconds in cores.items()}
     bounds["barrier" if run.chips == 1 else "multichip barrier"] = barrier_s(target.time, run.chips)
     slowest = max(bounds, key=lambda cause: bounds[cause])
     return {

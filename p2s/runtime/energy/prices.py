@@ -78,11 +78,14 @@ class Timing:
             messages_out=events.messages_out,
         )
         self._layers = events.layers
-        self._bounds = {
-            "barrier": np.full(events.steps, barrier_s(time, chips)),
+        work = {
             **{cause: seconds.max(axis=1) for cause, seconds in self._cores.items()},
             "mesh": events.mesh_load * time.mesh_link_ns * 1e-9,
             "chip links": events.chip_load * time.chip_link_ns * 1e-9,
+        }
+        self._bounds = {
+            "barrier": np.full(events.steps, barrier_s(time, chips)),
+            **{cause: seconds + time.sync_ns * 1e-9 for cause, seconds in work.items()},
         }
         self.step_s = np.max(list(self._bounds.values()), axis=0)
 
