@@ -10,6 +10,7 @@ import click
 from p2s.cli.common import emit, json_option, open_program, progress
 from p2s.cli.input_options import open_session, session_options, up_option
 from p2s.errors import ModelError
+from p2s.text import printable
 
 _TITLES = {
     "overall_accuracy": "overall accuracy",
@@ -87,8 +88,6 @@ def _load_model(source: str, backend: str, threads: int | None) -> Any:
 
 
 def _show(record: dict[str, Any]) -> None:
-    from p2s.cli.run_output import printable
-
     lines = [
         f"{record['model']} ({record['arithmetic']}) on {record['dataset']}: "
         f"{record['samples']:,} of its samples, from {record['split']}",

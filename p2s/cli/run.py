@@ -10,6 +10,7 @@ import click
 from p2s.cli.common import emit, json_option, open_program
 from p2s.cli.input_options import open_session, session_options, up_option
 from p2s.errors import CloudError, OutputError
+from p2s.text import printable
 
 
 @click.command()
@@ -73,7 +74,7 @@ def run(
             error = outcome.error or (results and results.clash(outcome))
             if error:
                 failures += 1
-                click.echo(f"error: {run_output.printable(error)}", err=True)
+                click.echo(f"error: {printable(error)}", err=True)
                 continue
             successes += 1
             record = run_output.describe(outcome, program)
@@ -93,7 +94,6 @@ def run(
 
 def _find(arguments: Sequence[str]) -> tuple[list[tuple[Path, Path]], int]:
     """Each file with its path below its argument, and the number of folders that hold none."""
-    from p2s.cli.run_output import printable
     from p2s.pointcloud.read import cloud_files
 
     inputs, empty = [], 0

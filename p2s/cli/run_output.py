@@ -14,6 +14,7 @@ from p2s.files import replacing
 from p2s.pointcloud.write import LABEL_FORMATS, write_array, write_labels
 from p2s.program.program import Program
 from p2s.runtime.jobs import Outcome
+from p2s.text import printable
 
 Record = dict[str, Any]
 TABLE_FORMATS = ("csv", "jsonl", "ndjson", "json")
@@ -55,13 +56,6 @@ def sentence(outcome: Outcome, record: Record) -> str:
     if "output" in record:
         notes.append(f"written to {record['output']}")
     return printable(f"{outcome.name}: {verdict}; {', '.join(notes)}")
-
-
-def printable(text: str) -> str:
-    """A file's name must not move the cursor, or pass for a line of its own."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @contextmanager

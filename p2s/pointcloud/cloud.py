@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from p2s.errors import CloudError
 
@@ -68,17 +67,20 @@ class Cloud:
         return rows
 
 
-def make_cloud(points: ArrayLike, faces: np.ndarray | None = None, **features: np.ndarray) -> Cloud:
+def make_cloud(
+    points: np.ndarray, faces: np.ndarray | None = None, **features: np.ndarray
+) -> Cloud:
     """A cloud of the finite rows of `points` [N, 3], and of the faces that use only those."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         xyz = np.ascontiguousarray(points, np.float64)
+        flat = points.ravel() if points.dtype == np.float32 and points.flags.forc else xyz.ravel()
+        surely_finite = np.isfinite(flat @ flat)  # several times faster than a mask
     if not len(xyz):
         raise CloudError("there are no points")
     if faces is not None and not 0 <= faces.min() <= faces.max() < len(xyz):
         raise CloudError(f"a face uses a vertex that is not among the {len(xyz):,} in the file")
     columns = {name: values.reshape(len(xyz), -1) for name, values in features.items()}
-    finite = np.isfinite(xyz)
-    if finite.all():
+    if surely_finite or (finite := np.isfinite(xyz)).all():
         return Cloud(xyz, columns, faces=faces)
     kept = finite[:, 0] & finite[:, 1] & finite[:, 2]
     if not kept.any():

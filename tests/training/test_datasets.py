@@ -12,10 +12,12 @@ from p2s.errors import DataError, P2SError
 from p2s.pointcloud.preprocess import Preprocessing
 from p2s.training.datasets import IGNORED, open_dataset, prepare_split, spread, training_splits
 from p2s.training.datasets.dataset import point_labels
+from p2s.training.recipe import load_recipe, recipe_names
 
 TOWER = np.random.default_rng(0).random((32, 3)) * [1, 9, 1]  # y up
 SMALL = Preprocessing(16)
 TILES = Preprocessing(1024, ("height",), voxel=0.1)
+SAMPLES = ("s3dis", "scannet", "semantickitti")
 
 
 def table(path, labels, **more):
@@ -230,3 +232,12 @@ def test_real_semantickitti_within_a_memory_budget(data):
     assert histogram(dataset, dataset.train[0])["road"] > 10_000
     split = prepare_split(dataset, dataset.train, TILES, max_bytes=500_000)
     assert 400_000 < split.clouds.nbytes + split.labels.nbytes <= 500_000
+
+
+@pytest.mark.parametrize("name", [n for n in recipe_names() if n.split("-")[-1] in SAMPLES])
+def test_scene_recipes_suit_their_data(data, name):
+    recipe = load_recipe(name)
+    dataset = open_dataset(data / "native" / recipe.data.name, recipe.data.name)
+    split = prepare_split(dataset, dataset.test, recipe.preprocessing)
+    assert len(dataset.classes) == recipe.data.classes
+    assert 0.3 < np.median(np.linalg.norm(split.clouds[..., :3], axis=-1)) < 2

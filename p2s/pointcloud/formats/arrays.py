@@ -1,12 +1,13 @@
 """NPY, NPZ and HDF5: one cloud [N, 3+], or a batch [B, N, 3+]."""
 
+import io
 import math
 import zipfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -42,7 +43,7 @@ class Batch:
 
 
 def read_npy(path: Path) -> Cloud | Batch:
-    return _choose(["points"], lambda _: _read_file(path))
+    return _points(_read_file(path), {})
 
 
 def read_npz(path: Path) -> Cloud | Batch:
@@ -95,15 +96,18 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
 def _read_member(archive: zipfile.ZipFile, archive_size: int, name: str) -> np.ndarray:
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as file:
-        return _read_array(file, min(entry.file_size, archive_size * DEFLATE_MAX_RATIO))
+        return _read_array(
+            cast(io.BufferedIOBase, file), min(entry.file_size, archive_size * DEFLATE_MAX_RATIO)
+        )
 
 
-def _read_array(file: IO[bytes], size: int) -> np.ndarray:
+def _read_array(file: io.BufferedIOBase, size: int) -> np.ndarray:
     old = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     _check_size(shape, dtype, size - file.tell())
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    check_length(file.readinto(raw.data), len(raw), "bytes")
+    return raw.view(dtype).reshape(shape, order="F" if fortran else "C")
 
 
 def _check_size(shape: tuple[int, ...], dtype: np.dtype, available: int) -> None:
@@ -126,14 +130,14 @@ def _choose(names: Collection[str], load: Callable[[str], np.ndarray]) -> Cloud 
     if len(candidates) != 1:
         listed = ", ".join(map(repr, candidates[:8])) or "none"
         raise CloudError(f"its arrays are {listed}; exactly one must be named `points`")
-    array = load(candidates[0])
+    beside = {feature: called(*words) for feature, words in FEATURE_NAMES.items()}
+    features = {feature: load(found[0]) for feature, found in beside.items() if found}
+    return _points(load(candidates[0]), features)
+
+
+def _points(array: np.ndarray, features: dict[str, np.ndarray]) -> Cloud | Batch:
     if array.dtype.names:
         return from_records(array.ravel())
-    beside = {feature: called(*words) for feature, words in FEATURE_NAMES.items()}
-    return _batch(array, {feature: load(found[0]) for feature, found in beside.items() if found})
-
-
-def _batch(array: np.ndarray, features: dict[str, np.ndarray]) -> Batch:
     if array.dtype.kind not in "fiu":
         raise CloudError(f"it holds values of type {array.dtype}, and points are real numbers")
     if array.ndim not in (2, 3) or not array.size:

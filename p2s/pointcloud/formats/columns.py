@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from p2s.errors import CloudError
 from p2s.pointcloud.cloud import Cloud, make_cloud
@@ -56,17 +57,28 @@ def from_columns(named: Mapping[str, np.ndarray], faces: np.ndarray | None = Non
         for feature, group in _GROUPS.items()
         if all(role in columns for role in group)
     }
-    points = np.stack([columns[axis] for axis in "xyz"], axis=1, dtype=np.float64)
-    return make_cloud(points, faces, **scaled(features))
+    return make_cloud(_side_by_side(*(columns[axis] for axis in "xyz")), faces, **scaled(features))
+
+
+def _side_by_side(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """[N, 3], with no copy where the columns are neighbours in one table already."""
+    alike = all((v.dtype, v.shape, v.strides) == (x.dtype, x.shape, x.strides) for v in (y, z))
+    gaps = np.diff([column.ctypes.data for column in (x, y, z)])
+    if alike and x.base is not None and x.base is y.base is z.base and (gaps == x.itemsize).all():
+        return as_strided(x, (len(x), 3), (*x.strides, x.itemsize), writeable=x.flags.writeable)
+    return np.stack([x, y, z], axis=1, dtype=np.float64)
 
 
 def from_table(table: np.ndarray, intensity_first: bool = False, **known: np.ndarray) -> Cloud:
-    """A cloud from unnamed columns: x, y, z, and then what can be told from its values.
-
-    Normals have unit length. Colours are three bytes, or three fractions. Intensity stands alone.
-    """
+    """A cloud from unnamed columns: x, y, z, and then what can be told from its values."""
     if table.shape[1] < 3:
         raise CloudError(f"it has {table.shape[1]} columns, and a point needs three: x, y and z")
+    features = _guess_features(table, intensity_first) if table.shape[1] > 3 else {}
+    return make_cloud(table[:, :3], None, **scaled(features | known))
+
+
+def _guess_features(table: np.ndarray, intensity_first: bool) -> dict[str, np.ndarray]:
+    """Normals have unit length. Colours are three bytes or fractions. Intensity stands alone."""
     sample = table[:: len(table) // 1000 + 1, :16].astype(np.float64)
     sample = sample[np.isfinite(sample).all(axis=1)]
     rest, features = list(range(3, sample.shape[1])) if len(sample) else [], {}
@@ -81,7 +93,7 @@ def from_table(table: np.ndarray, intensity_first: bool = False, **known: np.nda
         features["intensity"] = table[:, rest.pop(0)]
     if len(rest) >= 3 and _is_colour(sample[:, rest[:3]]):
         features["colour"] = table[:, rest[:3]]
-    return make_cloud(table[:, :3], None, **scaled(features | known))
+    return features
 
 
 def _is_colour(values: np.ndarray) -> bool:

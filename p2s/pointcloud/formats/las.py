@@ -13,9 +13,9 @@ from p2s.errors import CloudError, OutputError
 from p2s.pointcloud.cloud import Cloud, check_count, check_length, make_cloud
 from p2s.pointcloud.formats.columns import scaled
 
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = {False: 1 << 19, True: 1 << 26}  # to stay in cache; if compressed, to use every core
 MAX_CHUNK_POINTS = 20_000_000  # writers use 50,000
-RGB = ("red", "green", "blue")
+FIELDS = {"colour": ("red", "green", "blue"), "intensity": ("intensity",)}
 
 
 def read_las(path: Path) -> Cloud:
@@ -29,16 +29,19 @@ def read_las(path: Path) -> Cloud:
         else:
             held = (path.stat().st_size - header.offset_to_point_data) // size
             check_length(min(held, count), count)
-        points, colours, intensities = [], [], []
-        for chunk in reader.chunk_iterator(CHUNK_BYTES // size):
-            points.append(np.stack([chunk.x, chunk.y, chunk.z], axis=1))
-            intensities.append(chunk.intensity.copy())
-            if "red" in header.point_format.dimension_names:
-                colours.append(np.stack([chunk[name] for name in RGB], axis=1))
-    check_length(sum(map(len, points)), count)
-    parts = {"intensity": intensities, "colour": colours}
-    features = scaled({name: np.concatenate(chunks) for name, chunks in parts.items() if chunks})
-    return make_cloud(np.concatenate(points) if points else [], None, **features)
+        points, features = np.empty((count, 3)), {"intensity": np.empty((count, 1), np.uint16)}
+        if "red" in header.point_format.dimension_names:
+            features["colour"] = np.empty((count, 3), np.uint16)
+        done = 0
+        for chunk in reader.chunk_iterator(CHUNK_BYTES[header.are_points_compressed] // size):
+            rows = slice(done, done := done + len(chunk))
+            for axis, name in enumerate("xyz"):
+                points[rows, axis] = chunk[name]
+            for feature, values in features.items():
+                for column, name in enumerate(FIELDS[feature]):
+                    values[rows, column] = chunk.array[name]
+    check_length(done, count)
+    return make_cloud(points, None, **scaled(features))
 
 
 def _check_layout(path: Path) -> None:
@@ -116,7 +119,7 @@ def _new_las(cloud: Cloud) -> laspy.LasData:
     header.scales = np.full(3, 10 ** np.ceil(np.log10(extent / 2e9)))  # as fine as 31 bits allow
     las = laspy.LasData(header)
     las.x, las.y, las.z = cloud.points.T
-    for feature, names in (("colour", RGB), ("intensity", ("intensity",))):
+    for feature, names in FIELDS.items():
         for name, values in zip(names, cloud.features.get(feature, np.empty(0)).T, strict=False):
             las[name] = (values.clip(0, 1) * 65535).round().astype(np.uint16)
     return las

@@ -30,7 +30,7 @@ def bytes_left(file: BinaryIO) -> int:
 def binary_records(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     check_count(count)
     check_length(min(bytes_left(file) // dtype.itemsize, count), count)
-    return np.frombuffer(file.read(count * dtype.itemsize), dtype)
+    return np.fromfile(file, dtype, count)
 
 
 def text_records(file: BinaryIO, dtype: np.dtype, count: int, last: bool = True) -> np.ndarray:

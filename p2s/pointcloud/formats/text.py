@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -33,12 +34,14 @@ def read_text(path: Path) -> Cloud:
         layout = find_layout(head)
         parser = _Parser(layout, path.suffix.lower() == ".pts")
         parser.note_counts(head[: layout.start])
-        blocks = [parser.parse(head[layout.start :])]
-        while lines := file.readlines(BLOCK_CHARACTERS):
-            blocks.append(parser.parse(lines))
-            check_count(parser.points)
-    table = np.concatenate(blocks)
-    del blocks
+        try:
+            table = parser.parse_file(path)
+        except ValueError:
+            rest = iter(partial(file.readlines, BLOCK_CHARACTERS), [])
+            table = np.concatenate(
+                list(map(parser.parse_lines, chain([head[layout.start :]], rest)))
+            )
+    check_count(len(table))
     if parser.declared is not None:
         check_length(len(table), parser.declared, f"points on line {parser.count_line}")
     if layout.names:
@@ -63,11 +66,11 @@ def _read_head(lines: Iterable[str]) -> list[str]:
 
 
 class _Parser:
-    """NumPy reads each block of lines. One that it refuses is read again, a line at a time."""
+    """NumPy reads a clean file whole, and another by blocks. Those it refuses go line by line."""
 
     def __init__(self, layout: Layout, pts: bool) -> None:
         self.layout, self.pts = layout, pts
-        self.line, self.points = layout.start, 0
+        self.line = layout.start
         self.declared: int | None = None
         self.count_line = 0
         # Every column has a field, so that NumPy checks each row's length.
@@ -82,14 +85,18 @@ class _Parser:
                 self.declared, self.count_line = int(count[1]), number
                 check_count(self.declared)
 
-    def parse(self, lines: list[str]) -> np.ndarray:
+    def parse_file(self, path: Path) -> np.ndarray:
+        if self.layout.decimal == ",":
+            raise ValueError("NumPy reads decimal points only")
+        return self._load(path.absolute(), self.layout.start)
+
+    def parse_lines(self, lines: list[str]) -> np.ndarray:
         try:
             block = self._parse_clean(lines)
         except ValueError:
             rows = (self._parse_line(line, n) for n, line in enumerate(lines, self.line + 1))
             block = np.array([row for row in rows if row]).reshape(-1, len(self.layout.columns))
         self.line += len(lines)
-        self.points += len(block)
         return block
 
     def _parse_clean(self, lines: list[str]) -> np.ndarray:
@@ -101,7 +108,23 @@ class _Parser:
             if "." in text or layout.delimiter == ",":
                 raise ValueError("not every comma is a decimal mark")
             lines = text.replace(",", ".").split("\n")
-        records = np.loadtxt(lines, self.dtype, None, layout.delimiter, ndmin=1, quotechar='"')
+        return self._load(lines)
+
+    def _load(self, source: Path | list[str], skip: int = 0) -> np.ndarray:
+        layout = self.layout
+        records = np.loadtxt(
+            source,
+            self.dtype,
+            None,
+            layout.delimiter,
+            None,
+            skip,
+            ndmin=1,
+            encoding="utf-8-sig",
+            quotechar='"',
+        )
+        if layout.columns == tuple(range(layout.width)):
+            return records.view(np.float64).reshape(-1, layout.width)
         return np.stack([records[str(index)] for index in layout.columns], axis=1)
 
     def _parse_line(self, line: str, number: int) -> list[float] | None:
