@@ -13,17 +13,18 @@ from p2s.runtime.lava import compat
 from p2s.runtime.lava.circuit_backend import CircuitBackend
 
 # What a step costs the simulator, in seconds. Only the ratios matter.
-PROCESS_COST = 2e-4
-NEURON_COST = 3e-8
-SYNAPSE_COST = 6e-10
+PROCESS_COST = 3e-4
+NEURON_COST = 1e-8
+SYNAPSE_COST = 4e-10
 DELAY_DENSE_COST = 3e-9
 """For each weight and each step of the longest delay."""
 
-LOADING_STEPS = 5
+LOADING_STEPS = 20
 """What loading the synapses weighs, in steps, when it is spread over a few runs."""
 
+# A synapse takes about 35 bytes, and a process about 7 MB.
 MAX_CIRCUIT_SYNAPSES = 30_000_000
-MAX_LOADED_SYNAPSES = 100_000_000
+MAX_LOADED_SYNAPSES = 60_000_000
 MAX_LOADED_PROCESSES = 300
 
 DESCRIPTORS_PER_PROCESS = 6
