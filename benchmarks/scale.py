@@ -57,9 +57,8 @@ def large_files(model: str, folder: Path) -> bool:
     chair = shape_mesh("chair")
     points = np.concatenate([sample_surface(chair, POINTS // 20, n).points for n in range(20)])
     np.save(small := folder / "small.npy", points[:2000])
-    print(
-        f"| {POINTS:,} points of a chair | File | Label | Time | Peak memory |\n|---|---|---|---|---|"
-    )
+    print(f"| {POINTS:,} points of a chair | File | Label | Time | Peak memory |")
+    print("|---|---|---|---|---|")
     peaks = []
     for name, (title, _) in CASES.items():
         write(file := folder / name, points)

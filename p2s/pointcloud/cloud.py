@@ -46,9 +46,10 @@ class Cloud:
         """This cloud, turned so that its axis `up` becomes z."""
         if up not in _TURNS:
             raise CloudError(f"the vertical axis is {up!r}; use one of {', '.join(UP_AXES)}")
-        if up == "z":
-            return self
-        columns, signs = _TURNS[up]
+        return self if up == "z" else self.with_axes(*_TURNS[up])
+
+    def with_axes(self, columns: tuple[int, ...], signs: tuple[int, ...] = (1, 1, 1)) -> "Cloud":
+        """This cloud, with these of its axes as x, y and z."""
 
         def turn(vectors: np.ndarray) -> np.ndarray:
             turned = vectors.take(columns, axis=1)

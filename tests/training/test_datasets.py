@@ -55,7 +55,7 @@ def test_modelnet_tables_inside_the_folder_that_they_were_unpacked_in(tmp_path):
     whole, ten = open_dataset(tmp_path), open_dataset(root, "modelnet10")
     assert names(whole, whole.train) == ["airplane", "bed", "night_stand"]
     assert names(ten, ten.train) == names(ten, ten.test) == ["bed", "night_stand"]
-    assert_upright(whole.test[1])
+    assert_allclose(whole.test[1].load().points, TOWER[:, [0, 2, 1]])
 
 
 def test_modelnet_resampled(tmp_path):

@@ -1,12 +1,12 @@
 """Classification data: ModelNet, ScanObjectNN, and folders of files by class."""
 
-from functools import partial
 from pathlib import Path
 
 from p2s.errors import DataError
+from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.read import cloud_files, read_cloud
 from p2s.training.datasets.dataset import Dataset, Sample, unsplit
-from p2s.training.datasets.tables import table_samples
+from p2s.training.datasets.tables import Orient, table_samples, with_up
 
 MODELNET10 = (
     *("bathtub", "bed", "chair", "desk", "dresser"),
@@ -30,7 +30,9 @@ def open_modelnet_tables(root: Path) -> Dataset | None:
     if not (root / "shape_names.txt").is_file() or not train + test:
         return None
     classes = read_names(root / "shape_names.txt")
-    splits = (table_samples(paths, "y", range(len(classes))) for paths in (train, test))
+    splits = (
+        table_samples(paths, _like_the_meshes, range(len(classes))) for paths in (train, test)
+    )
     return Dataset(root.name, "objects", classes, next(splits), next(splits))
 
 
@@ -44,7 +46,7 @@ def open_modelnet_resampled(root: Path) -> Dataset | None:
     def samples(split: str) -> list[Sample]:
         shapes = read_names(root / f"{name}_{split}.txt")
         paths = (root / shape.rpartition("_")[0] / f"{shape}.txt" for shape in shapes)
-        return [_sample(path, classes.index(path.parent.name), "y") for path in paths]
+        return [_sample(path, classes.index(path.parent.name), _like_the_meshes) for path in paths]
 
     return Dataset(name, "objects", classes, samples("train"), samples("test"))
 
@@ -55,7 +57,7 @@ def open_scanobjectnn(root: Path) -> Dataset | None:
     for folder in (root, root / "main_split", root / "h5_files" / "main_split"):
         train, test = (list(folder.glob(f"{split}_{pattern}")) for split in ("training", "test"))
         if train + test:
-            splits = (table_samples(paths, "y", range(15)) for paths in (train, test))
+            splits = (table_samples(paths, with_up("y"), range(15)) for paths in (train, test))
             return Dataset("scanobjectnn", "objects", SCANOBJECTNN, next(splits), next(splits))
     return None
 
@@ -73,7 +75,7 @@ def open_unsplit_tables(root: Path) -> Dataset | None:
     samples = [
         sample
         for table, own in names.items()
-        for sample in table_samples([table], "z", [classes.index(name) for name in own])
+        for sample in table_samples([table], with_up("z"), [classes.index(name) for name in own])
     ]
     return unsplit(root.stem, classes, samples)
 
@@ -97,11 +99,16 @@ def open_class_folders(root: Path, up: str = "z") -> Dataset | None:
     for label, split, path in found:
         if split is None and len(present) > 1:
             raise DataError(f"{path} is in neither a train nor a test folder; move it into one")
-        samples[splits[split or "train"]].append(_sample(path, classes.index(label), up))
+        samples[splits[split or "train"]].append(_sample(path, classes.index(label), with_up(up)))
     if present == {None}:
         return unsplit(root.name, classes, samples["train"])
     return Dataset(root.name, "objects", classes, samples["train"], samples["test"])
 
 
-def _sample(path: Path, label: int, up: str) -> Sample:
-    return Sample(str(path), partial(read_cloud, path, up), label)
+def _sample(path: Path, label: int, orient: Orient) -> Sample:
+    return Sample(str(path), lambda: orient(read_cloud(path)), label)
+
+
+def _like_the_meshes(cloud: Cloud) -> Cloud:
+    """ModelNet's point releases exchange y and z. Merely turning them would face them backwards."""
+    return cloud.with_axes((0, 2, 1))

@@ -13,7 +13,7 @@ from p2s.errors import DataError
 from p2s.pointcloud.cloud import Cloud, make_cloud
 from p2s.pointcloud.read import blaming, read_cloud
 from p2s.training.datasets.dataset import Dataset, Sample, labelled
-from p2s.training.datasets.tables import table_samples
+from p2s.training.datasets.tables import table_samples, with_up
 
 CATEGORIES = {  # synset: name, parts
     "02691156": ("airplane", 4),
@@ -46,7 +46,7 @@ def open_part_tables(root: Path) -> Dataset | None:
     with blaming(first := min(train | test)), h5py.File(first) as file:
         if "pid" not in file:
             return None
-    splits = (table_samples(paths, "y", range(len(CATEGORIES))) for paths in (train, test))
+    splits = (table_samples(paths, with_up("y"), range(len(CATEGORIES))) for paths in (train, test))
     return Dataset("shapenetpart", "parts", CLASSES, next(splits), next(splits))
 
 

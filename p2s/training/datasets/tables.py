@@ -1,6 +1,6 @@
 """Data sets stored as HDF5 tables: `data` [n, points, 3], `label` [n], and `pid` for parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -11,15 +11,21 @@ from p2s.errors import DataError
 from p2s.pointcloud.cloud import Cloud, make_cloud
 from p2s.training.datasets.dataset import Sample, labelled
 
+Orient = Callable[[Cloud], Cloud]
 
-def table_samples(paths: Iterable[Path], up: str, numbers: Sequence[int]) -> list[Sample]:
-    """`numbers` gives the class for each stored label. A file's `up_axis` overrules `up`."""
+
+def with_up(axis: str) -> Orient:
+    return partial(Cloud.upright, up=axis)
+
+
+def table_samples(paths: Iterable[Path], orient: Orient, numbers: Sequence[int]) -> list[Sample]:
+    """`numbers` gives the class for each stored label. A file's `up_axis` overrules `orient`."""
     samples = []
     for path in sorted(paths):
         try:
             with h5py.File(path) as file:
                 labels, shape = file["label"][()].ravel(), file["data"].shape
-                axis = str(file.attrs.get("up_axis", up))
+                own = with_up(str(file.attrs["up_axis"])) if "up_axis" in file.attrs else orient
         except (OSError, KeyError) as error:
             raise DataError(f"{path}: not a table of `data` and `label`: {error}") from error
         if len(shape) != 3 or shape[0] != len(labels) or shape[2] < 3:
@@ -27,17 +33,17 @@ def table_samples(paths: Iterable[Path], up: str, numbers: Sequence[int]) -> lis
         if unknown := set(labels.tolist()) - set(range(len(numbers))):
             raise DataError(f"{path}: label {min(unknown)} is not one of {len(numbers)} classes")
         samples += [
-            Sample(f"{path}[{row}]", partial(_load, path, row, axis), numbers[int(label)])
+            Sample(f"{path}[{row}]", partial(_load, path, row, own), numbers[int(label)])
             for row, label in enumerate(labels)
         ]
     return samples
 
 
-def _load(path: Path, row: int, up: str) -> Cloud:
+def _load(path: Path, row: int, orient: Orient) -> Cloud:
     columns, scale = _columns(path, path.stat().st_mtime_ns)
     features = {"normals": columns["normal"][row]} if "normal" in columns else {}
     points = columns["data"][row, :, :3].astype(np.float64) * scale
-    cloud = make_cloud(points, None, **features).upright(up)
+    cloud = orient(make_cloud(points, None, **features))
     return labelled(cloud, columns["pid"][row], f"{path}[{row}]") if "pid" in columns else cloud
 
 
