@@ -80,7 +80,7 @@ def test_scanobjectnn_takes_the_hardest_variant(tmp_path):
     assert_upright(dataset.test[0])
 
 
-@pytest.mark.parametrize("layout", ["{0}/{1}", "{1}/{0}"])
+@pytest.mark.parametrize("layout", ["{0}/{1}", "{1}/{0}", "ModelNet10/{0}/{1}"])
 @pytest.mark.parametrize("held", ["test", "val"])
 def test_a_users_folders(tmp_path, layout, held):
     for label, split in (("cup", "train"), ("pan", "train"), ("pan", held)):
@@ -135,6 +135,15 @@ def test_semantickitti_sequences(tmp_path):
     (tmp_path / "dataset/sequences/08/labels/0.label").write_bytes(bytes(12))
     with pytest.raises(DataError, match="3 labels for 4 points"):
         dataset.test[0].load()
+
+
+def test_s3dis_stairs_are_clutter_and_its_damaged_line_is_left_out(tmp_path):
+    room = tmp_path / "Area_5/hallway_6/Annotations"
+    text(room / "ceiling_1.txt", "0 0 3 1 1 1\n1 0 3 185\x10187 182\n2 0 3 1 1 1\n")
+    text(room / "stairs_1.txt", "0 0 0 255 0 51\n")
+    cloud = open_dataset(tmp_path).test[0].load()
+    assert_array_equal(point_labels(cloud), [0, 0, 12])
+    assert_allclose(cloud.features["colour"][[0, 2]], [[1 / 255] * 3, [1, 0, 0.2]])
 
 
 def test_scannet_lists(tmp_path):

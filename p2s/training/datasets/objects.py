@@ -92,6 +92,8 @@ def open_class_folders(root: Path, up: str = "z") -> Dataset | None:
     if not found:
         return None
     classes = tuple(sorted({label for label, _, _ in found}))
+    if len(classes) == 1 and (inner := open_class_folders(root / classes[0], up)):
+        return inner  # the one folder was the archive's own, not a class
     present = {split for _, split, _ in found}
     if "test" not in present:
         splits |= {"val": "test", "validation": "test"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from p2s.errors import DataError
-from p2s.pointcloud.cloud import Cloud
+from p2s.pointcloud.cloud import Cloud, make_cloud
 from p2s.pointcloud.formats.kitti import RAW_IDS
 from p2s.pointcloud.read import blaming, read_cloud
 from p2s.training.datasets.dataset import IGNORED, Dataset, Sample, labelled, point_labels
@@ -46,16 +46,20 @@ def _load_room(room: Path) -> Cloud:
     paths = sorted(room.glob("Annotations/[!.]*.txt"))
     if not paths:
         raise DataError(f"{room}: its Annotations folder has no .txt files")
-    things = [read_cloud(path) for path in paths]
-    if bare := [
-        p for p, thing in zip(paths, things, strict=True) if "colour" not in thing.features
-    ]:
-        raise DataError(f"{bare[0]}: expected the columns x y z r g b")
+    things = list(map(_load_annotation, paths))
     names = [path.stem.partition("_")[0] for path in paths]
     classes = [S3DIS.index(name if name in S3DIS else "clutter") for name in names]  # stairs
-    colour = np.concatenate([thing.features["colour"] for thing in things])
-    whole = Cloud(np.concatenate([thing.points for thing in things]), {"colour": colour})
-    return labelled(whole, np.repeat(classes, [len(thing) for thing in things]), str(room))
+    table = np.concatenate(things)
+    with blaming(room):
+        whole = make_cloud(table[:, :3], colour=table[:, 3:].astype(np.float32) / 255)
+    return labelled(whole, np.repeat(classes, list(map(len, things))), str(room))
+
+
+def _load_annotation(path: Path) -> np.ndarray:
+    """x y z r g b, without the point in Area 5 that has a control character in its line."""
+    with blaming(path):
+        lines = path.read_text(encoding="ascii").replace("\t", " ").split("\n")
+        return np.loadtxt(filter(str.isprintable, lines), usecols=range(6), ndmin=2)
 
 
 def open_semantickitti(root: Path) -> Dataset | None:
