@@ -22,7 +22,7 @@ DELAY_DENSE_COST = 3e-9
 LOADING_STEPS = 20
 """What loading the synapses weighs, in steps, when it is spread over a few runs."""
 
-# A synapse takes about 35 bytes, and a process about 7 MB.
+# A synapse takes about 35 bytes, and a process about 8 MB.
 MAX_CIRCUIT_SYNAPSES = 30_000_000
 MAX_LOADED_SYNAPSES = 60_000_000
 MAX_LOADED_PROCESSES = 300
@@ -48,7 +48,7 @@ class LavaBackend(CircuitBackend):
         step_limit_s: float = 10.0,
     ) -> None:
         compat.require()
-        super().__init__(step_limit_s, load_limit_s=60.0)
+        super().__init__(step_limit_s, load_limit_s=30.0)
         self._wanted_lanes = {} if lanes is None else lanes
         self._conv = conv
 

@@ -20,13 +20,14 @@ from p2s.runtime.lava import LavaBackend
 CASE = chain_case()
 
 CALLER = """
-import resource, sys
+import resource, signal, sys, time
 from lava_support import chain_case
 from p2s.errors import P2SError
 from p2s.runtime.lava import LavaBackend, simulator
 
 case, long_case = chain_case(), chain_case(rows=100_000)
 lava = LavaBackend(2)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
 {}
 except (P2SError, KeyboardInterrupt) as error:
@@ -103,11 +104,8 @@ def test_closing_from_another_thread_ends_a_run():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, None])
 def test_the_end_of_the_caller_is_the_end_of_lava(number):
     """Without a signal, the script just ends without closing."""
-    work = "lava.run(case.segment, long_case.inputs, 1)" if number else "import time; time.sleep(1)"
-    first = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    with caller(
-        first, "lava.run(case.segment, case.inputs, 1)", "print(flush=True)", work
-    ) as script:
+    work = "lava.run(case.segment, long_case.inputs, 1)" if number else "time.sleep(1)"
+    with caller("lava.run(case.segment, case.inputs, 1)", "print(flush=True)", work) as script:
         script.stdout.readline()
         group = lava_processes(script.pid)
         assert len(group) > 2
@@ -115,6 +113,17 @@ def test_the_end_of_the_caller_is_the_end_of_lava(number):
             script.send_signal(number)
         _, errors = script.communicate(timeout=30)
     assert errors == ("KeyboardInterrupt()\n" if number == signal.SIGINT else "")
+    assert not survivors(group)
+
+
+def test_lava_ends_even_if_its_warden_is_killed_with_the_caller():
+    with caller(
+        "lava.run(case.segment, case.inputs, 1)", "print(flush=True)", "signal.pause()"
+    ) as script:
+        script.stdout.readline()
+        group = lava_processes(script.pid)
+        group[0].kill()
+        script.kill()
     assert not survivors(group)
 
 

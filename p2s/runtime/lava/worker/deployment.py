@@ -1,7 +1,6 @@
 """A set of Lava processes, compiled, started and watched."""
 
 import logging
-import os
 import threading
 from multiprocessing.connection import wait
 
@@ -11,7 +10,7 @@ from lava.magma.core.process.variable import VarServer
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import AbstractLoihiRunCfg
 
-from p2s.runtime.lava.worker.warden import describe_exit, report
+from p2s.runtime.lava.worker.warden import describe_exit, fail
 
 CHANNEL_DEPTH = 4
 """Messages that a channel holds. All processes meet after each step, so Lava's 64 are not used."""
@@ -60,9 +59,7 @@ class Deployment:
         ended = by_sentinel[wait(list(by_sentinel))[0]]
         if self._stopping.is_set():
             return
-        if failure := ended.exception:
-            print(failure[1], flush=True)
-            report(f"a Lava process failed with {type(failure[0]).__name__}: {failure[0]}")
-        else:
-            report(f"a Lava process {describe_exit(ended._popen.wait())}")
-        os._exit(1)
+        if ended.exception:
+            error, trace = ended.exception
+            fail(f"a Lava process failed with {type(error).__name__}: {error}", trace)
+        fail(f"a Lava process {describe_exit(ended._popen.wait())}")

@@ -1,7 +1,6 @@
 """The worker: it loads circuits into Lava and runs them, as the caller asks over its link."""
 
 import errno
-import os
 import resource
 import traceback
 from multiprocessing.connection import Connection
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from p2s.errors import P2SError
 from p2s.program.circuit import Circuit
 from p2s.runtime.lava.compat import enable_lava
-from p2s.runtime.lava.worker.warden import report
+from p2s.runtime.lava.worker.warden import fail
 
 if TYPE_CHECKING:
     from p2s.runtime.lava.board import Board
@@ -46,7 +45,7 @@ class Server:
 
 
 def serve(descriptor: int) -> NoReturn:
-    """Answer requests until one fails. Nothing of Lava's can be trusted to stop after that."""
+    """Answer requests until one fails."""
     try:
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         if hard_limit != resource.RLIM_INFINITY:
@@ -57,14 +56,11 @@ def serve(descriptor: int) -> NoReturn:
         while True:
             method, arguments = link.recv()
             link.send(getattr(server, method)(*arguments))
-    except Exception as error:
-        traceback.print_exc()
-        report(_describe(error))
-    finally:
-        os._exit(1)
+    except BaseException as error:
+        fail(_describe(error), traceback.format_exc())
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, P2SError):
         return str(error)
     if isinstance(error, OSError) and error.errno == errno.EMFILE:

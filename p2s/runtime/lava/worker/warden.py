@@ -9,11 +9,12 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from typing import NoReturn
 
 FAILURE = "p2s: "
 """Starts the line of the group's log that says why it ended."""
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
 GRACE_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -25,17 +26,27 @@ def main(caller: int, descriptor: int) -> None:
         from p2s.runtime.lava.worker.server import serve
 
         serve(descriptor)
+    asked_to_end: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: asked_to_end.append(number))
+    os.close(descriptor)
     try:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        os.close(descriptor)
-        _watch(caller, worker)
+        while os.getppid() == caller and not asked_to_end:
+            ended, status = os.waitpid(worker, os.WNOHANG)
+            if ended:
+                _report(f"Lava's runtime {describe_exit(os.waitstatus_to_exitcode(status))}")
+                break
+            time.sleep(POLL_SECONDS)
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _end_group()
 
 
-def report(reason: str) -> None:
-    print(f"\n{FAILURE}{' '.join(reason.split())}", file=sys.stderr, flush=True)
+def fail(reason: str, details: str = "") -> NoReturn:
+    """End the group from within the worker. Nothing of Lava's can be trusted to stop by itself."""
+    try:
+        _report(reason, details)
+    finally:
+        os.killpg(0, signal.SIGTERM)
+        os._exit(1)
 
 
 def describe_exit(code: int | None) -> str:
@@ -45,13 +56,8 @@ def describe_exit(code: int | None) -> str:
     return "ended early"
 
 
-def _watch(caller: int, worker: int) -> None:
-    while os.getppid() == caller:
-        ended, status = os.waitpid(worker, os.WNOHANG)
-        if ended:
-            report(f"Lava's runtime {describe_exit(os.waitstatus_to_exitcode(status))}")
-            return
-        time.sleep(POLL_SECONDS)
+def _report(reason: str, details: str = "") -> None:
+    print(f"{details}\n{FAILURE}{' '.join(reason.split())}", file=sys.stderr, flush=True)
 
 
 def _end_group() -> None:
@@ -62,5 +68,5 @@ def _end_group() -> None:
     with suppress(ChildProcessError):
         while time.monotonic() < deadline:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                time.sleep(POLL_SECONDS / 20)
+                time.sleep(POLL_SECONDS / 10)
     os.killpg(0, signal.SIGKILL)
