@@ -30,6 +30,7 @@ def load_target(target: PathLike | Target) -> Target:
     record, units = _read(_locate(str(target), Path()), ())
     try:
         loaded = Target.model_validate(record)
+        loaded.at("low")  # the low end of a range must be a valid figure too
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"])).removeprefix("provenance.")

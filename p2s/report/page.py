@@ -59,7 +59,7 @@ def render(
     environment.filters |= {"si": words.si, "percent": words.percent, "plural": words.plural}
     target, colours = Target.model_validate(program.target), _layer_colours(figures["layers"])
     profiled = "measured" in figures
-    rates = np.concatenate([cloud.rates for cloud in clouds] or [[0]])
+    rates = np.concatenate([cloud.rates for cloud in clouds] or [np.zeros(1)])
     low, high = np.quantile(rates, [0.02, 0.98])
     return environment.get_template("page.html.jinja").render(
         report=figures,
@@ -102,7 +102,9 @@ def _chips(
     side = int(np.ceil(np.sqrt(chip.cores_per_router)))
     (x, y), (row, column) = position(cores, chip), np.divmod(cores % chip.cores_per_router, side)
     size = 0.88 / side
-    free = [Cell(*at, size) for at in zip(x + column * size, y + row * size, strict=True)]
+    free = [
+        Cell(left, top, size) for left, top in zip(x + column * size, y + row * size, strict=True)
+    ]
     load_of = {name: number for number, load in enumerate(core_map.loads, 1) for name in load}
     chips: dict[str, list[Cell]] = {}
     for stage in program.chip_stages:
@@ -113,7 +115,9 @@ def _chips(
             colour = colours[name, circuit[population].layer]
             for number, core in zip(*np.divmod(split.places.ravel(), chip.cores), strict=True):
                 cells = chips.setdefault(f"{prefix}chip {number + 1}", list(free))
-                cells[core] = Cell(*free[core][:3], population, colour, next(loads, None))
+                cells[core] = free[core]._replace(
+                    layer=population, colour=colour, load=next(loads, None)
+                )
     return chips
 
 

@@ -106,7 +106,8 @@ def _measured_and_modelled(
     total_ops, counted, arrivals, spikes = np.transpose(counters) / run.steps
     ops = {kind: total_ops * share for kind, share in shares.items()}
     work = {"updates": counted / COUNTED_UPDATES, "spikes": spikes}
-    step_j = sum(dynamic_j(target.energy, ops=ops, messages=arrivals, **work).values()).sum()
+    joules = dynamic_j(target.energy, ops=ops, messages=arrivals, **work)
+    step_j = sum(amounts.sum() for amounts in joules.values())
     cores = core_s(target.time, ops=ops, **work)
     bounds = {cause: seconds.max() + target.time.sync_ns * 1e-9 for cause, seconds in cores.items()}
     bounds["barrier" if run.chips == 1 else "multichip barrier"] = barrier_s(target.time, run.chips)

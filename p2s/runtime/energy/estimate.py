@@ -126,17 +126,17 @@ class Estimate:
 
     def _add_events(self, circuit: Circuit, events: Events) -> None:
         drain = circuit.latency / events.steps  # taken to be as slow as the other steps
-        for sums in self._sums.values():
+        for bound, sums in self._sums.items():
             joules = core_energy_j(events, sums.target)
-            timing = Timing(events, sums.target, self.core_map.chips)
+            timing = Timing(events, sums.target, self.core_map.chips, queueing=bound == "high")
             sums.chip_s += timing.step_s.sum()
-            sums.dynamic_j += sum(joules.values()).sum()
+            sums.dynamic_j += sum(amounts.sum() for amounts in joules.values())
             sums.drain_s += timing.step_s.sum() * drain
             sums.drain_j += joules["neurons"].sum() * drain
             for name, link in sums.target.links.items():
                 step_s = link.step_s(sum(ports(circuit)))
                 sums.link_s[name] += (events.steps + circuit.latency) * step_s
-            if sums.target is self.target:
+            if bound == "nominal":
                 self._itemise(circuit.segment.name, events, joules, timing)
 
     def _itemise(

@@ -1,10 +1,10 @@
 """The host's time and power, measured while a recording stands in for the chip."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 
 import numpy as np
 
@@ -78,9 +78,9 @@ def measure_host(
     """Run the host's stages on one prepared cloud for some `seconds`, as RAPL ticks slowly."""
     with Session(program, _Recording(values)) as session:
         session.run_prepared(*arrays)  # loads kernels and warms caches
-        meter, stamps = Rapl(), [time.perf_counter()]
+        meter, stamps = Rapl(), [perf_counter()]
         while len(stamps) == 1 or stamps[-1] - stamps[0] < seconds:
             session.run_prepared(*arrays)
-            stamps.append(time.perf_counter())
+            stamps.append(perf_counter())
         joules = meter.joules()
     return HostCost(median(np.diff(stamps).tolist()), joules and joules / (stamps[-1] - stamps[0]))

@@ -65,9 +65,12 @@ def core_energy_j(events: Events, target: Target) -> dict[str, np.ndarray]:
 
 
 class Timing:
-    """Each step lasts as long as the busiest core, the busiest link or the barrier."""
+    """Each step lasts as long as the busiest core, the busiest link or the barrier.
 
-    def __init__(self, events: Events, target: Target, chips: int) -> None:
+    With `queueing`, the worst case, synapses start work only when the neurons have done theirs.
+    """
+
+    def __init__(self, events: Events, target: Target, chips: int, queueing: bool = False) -> None:
         time = target.time
         self._cores = core_s(
             time,
@@ -83,9 +86,10 @@ class Timing:
             "mesh": events.mesh_load * time.mesh_link_ns * 1e-9,
             "chip links": events.chip_load * time.chip_link_ns * 1e-9,
         }
+        extra_s = time.sync_ns * 1e-9 + queueing * np.minimum(work["synapses"], work["neurons"])
         self._bounds = {
             "barrier": np.full(events.steps, barrier_s(time, chips)),
-            **{cause: seconds + time.sync_ns * 1e-9 for cause, seconds in work.items()},
+            **{cause: seconds + extra_s for cause, seconds in work.items()},
         }
         self.step_s = np.max(list(self._bounds.values()), axis=0)
 

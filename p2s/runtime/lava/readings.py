@@ -2,13 +2,14 @@
 
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from p2s.errors import BackendError
 from p2s.files import PathLike, replacing
 
+Loaded = TypeVar("Loaded", bound="Readings")
 Mode = Literal["replay", "streaming"]
 """Whether the input is replayed from the chip's own memory, or comes from the host."""
 
@@ -105,7 +106,7 @@ class Readings(_Record):
             scratch.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: PathLike) -> "Readings":
+    def load(cls: type[Loaded], path: PathLike) -> Loaded:
         try:
             return cls.model_validate_json(Path(path).read_bytes())
         except OSError as error:
