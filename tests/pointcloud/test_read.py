@@ -158,6 +158,8 @@ def test_polygons_of_several_sizes(tmp_path):
         "a.obj": "".join(f"v {line}\n" for line in lines.splitlines()).encode()
         + b"vn 0 0 1\no a\nusemtl a\nf 1//1 2//1 3//1 4//1\no b\nusemtl b\nf 1 2 5\n",
     }
+    untidy = files["text.ply"].replace(b"format", b"comment H\xf6he\n\nformat")
+    files["untidy.ply"] = untidy.replace(b"4 0 1", b"\n4 0 1").replace(b"\n", b"\r\n")
     files["relative.obj"] = (
         b"v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf -4 -3 -2 -1\nv 0 0 1\nf 1 2 -1\n"
     )

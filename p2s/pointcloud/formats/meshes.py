@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from trimesh.exchange.obj import load_obj
 from trimesh.exchange.off import load_off
+from trimesh.exchange.ply import load_ply
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 from trimesh.geometry import triangulate_quads
 
@@ -64,6 +65,13 @@ def read_stl(path: Path) -> Cloud:
     if "endsolid" not in text.rstrip().rpartition("\n")[2].lower():
         raise CloudError("it does not end with `endsolid`; the file is cut short, or is not STL")
     return _joined(load_stl_ascii(io.StringIO(text)))
+
+
+def ply_faces(header: list[str], body: bytes) -> np.ndarray | None:
+    """The header goes without its comments, on whose place and encoding trimesh would stumble."""
+    kept = [line for line in header if line.startswith(("format", "element", "property"))]
+    clean = io.BytesIO("\n".join(["ply", *kept, "end_header", ""]).encode() + body)
+    return triangles(load_ply(clean, fix_texture=False, skip_materials=True)["faces"])
 
 
 def check_face_lines(lines: Sequence[str] | Sequence[bytes], declared: int) -> None:

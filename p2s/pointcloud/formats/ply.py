@@ -45,7 +45,10 @@ class _Element:
 
 def read_ply(path: Path) -> Cloud:
     with path.open("rb") as file:
-        text, elements = _read_header(file)
+        if b"ply" not in file.readline(16).lower():
+            raise CloudError("it does not start with `ply`, so it is not a PLY file")
+        header, start = header_lines(file, "end_header"), file.tell()
+        text, elements = _parse_header(header)
         if "vertex" not in (names := [element.name for element in elements]):
             raise CloudError("there are no points")
         for element in elements[: names.index("vertex") + 1]:
@@ -54,29 +57,24 @@ def read_ply(path: Path) -> Cloud:
             else:
                 records = binary_records(file, element.dtype, element.count)
         following = elements[names.index("vertex") + 1 :]
-        faces = next((element for element in following if element.name == "face"), None)
-        if faces is None:
+        if "face" not in (element.name for element in following):
             return from_records(records)
-        from p2s.pointcloud.formats.meshes import check_face_lines, triangles
+        from p2s.pointcloud.formats.meshes import check_face_lines, ply_faces, triangles
 
         if text:
             lines = [line for line in file if not line.isspace()]
             check_face_lines(lines, sum(element.count for element in following))
         elif (mixed := _mixed_polygons(file, following[0])) is not None:
             return from_records(records, triangles(mixed))
-        from trimesh.exchange.ply import load_ply
-
-        file.seek(0)
-        mesh = load_ply(file, fix_texture=False, skip_materials=True)
-        return from_records(records, triangles(mesh["faces"]))
+        file.seek(start)
+        body = b"".join(line for line in file if not line.isspace()) if text else file.read()
+    return from_records(records, ply_faces(header, body))
 
 
-def _read_header(file: BinaryIO) -> tuple[bool, list[_Element]]:
+def _parse_header(header: list[str]) -> tuple[bool, list[_Element]]:
     """Whether the body is text, and the elements that are not empty."""
-    if b"ply" not in file.readline(16).lower():
-        raise CloudError("it does not start with `ply`, so it is not a PLY file")
     order, elements = _ORDERS["ascii"], []
-    for keyword, *words in map(str.split, header_lines(file, "end_header")):
+    for keyword, *words in map(str.split, header):
         if keyword == "format":
             order = _ORDERS[words[0]]
         elif keyword == "element":

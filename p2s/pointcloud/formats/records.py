@@ -34,13 +34,13 @@ def binary_records(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
 
 
 def text_records(file: BinaryIO, dtype: np.dtype, count: int, last: bool = True) -> np.ndarray:
-    """Floats are read in double precision: headers say `float` above survey coordinates too.
+    """Types are widened: headers say `float` above survey coordinates, and `uchar` above 255.0.
 
     If this is the file's `last` table, rows beyond `count` are an error as well.
     """
     check_count(count)
     names = dtype.names or ()
-    wide = np.dtype([(n, np.float64 if dtype[n].kind == "f" else dtype[n]) for n in names])
+    wide = np.dtype([(n, "f8" if dtype[n].itemsize > 2 else "f4") for n in names])
     rows = (line for line in file if not line.isspace())
     blocks, found = [], 0
     while lines := list(islice(rows, 1 << 16 if last else min(1 << 16, count - found))):
