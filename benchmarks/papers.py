@@ -25,7 +25,7 @@ SHOWN = {
     "compile": ("chip_segments", "cores", "chips", *COST),
     "profile": ("synaptic_ops", "link_values", "host_macs", "chip_energy_j", "system_energy_j"),
     "analyse": ("spikenet_formula",),
-    "verify": ("identical", "layers", "values", "spikes", "silent_layers", *COST),
+    "verify": ("identical", "layers", "values", "spikes", "silent_layers", "seconds"),
 }
 
 

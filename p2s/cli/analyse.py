@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from p2s.cli.common import emit, json_option, progress
+from p2s.cli.input_options import up_option
+from p2s.errors import OutputError
 
 _FORMULAS = {
     "spikenet_formula": "SpikeNet's, over all layers",
@@ -18,7 +20,7 @@ _FORMULAS = {
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--limit", type=click.IntRange(min=1), help="Use at most this many clouds.")
-@click.option("--up", help="The files' vertical axis: x, y, z, -x, -y or -z.")
+@up_option
 @click.option("--category", help="The shapes' category, for a part segmenter.")
 @click.option("--layer", help="Colour the first cloud's points by these neurons' spikes.")
 @click.option("--channel", type=int, help="Colour by this one of the layer's channels, not all.")
@@ -41,16 +43,17 @@ def analyse(
     """
     if (layer is None) != (output is None) or (layer is None and channel is not None):
         raise click.UsageError("colouring points takes both --layer and --output")
-    if output and output.exists() and any(Path(f).exists() and output.samefile(f) for f in files):
-        raise click.UsageError(f"{output} is one of the inputs; choose another --output")
 
     from p2s.models import analysis
     from p2s.models.checkpoint import load_model
     from p2s.pointcloud.read import cloud_files, read_clouds
     from p2s.pointcloud.shapes import sample_shapes
 
+    paths = list(cloud_files(files))
+    if output and output.resolve() in {Path(each).resolve() for each in (model, *paths)}:
+        raise OutputError(f"writing {output} would replace an input; choose another -o")
     loaded = load_model(model)
-    batches = (read_clouds(path, up) for path in cloud_files(files))
+    batches = (read_clouds(path, up) for path in paths)
     given = (batch[index] for batch in batches for index in range(len(batch)))
     clouds: Any = given if files else sample_shapes(loaded.preprocessing.points).values()
     clouds = islice(clouds, limit)

@@ -7,7 +7,7 @@ arguments, through which models call it and the compiler sees it.
 from collections.abc import Callable
 from typing import Any
 
-from p2s.pointcloud import aggregate, grid, neighbours, sampling
+from p2s.pointcloud import aggregate, grid, grouping, neighbours, sampling
 from p2s.program import host_neurons
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -15,6 +15,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "farthest_points": sampling.farthest_points,
     "fire": host_neurons.fire,
     "grid_subsample": grid.grid_subsample,
+    "group_affine": grouping.group_affine,
     "kernel_point_sum": aggregate.kernel_point_sum,
     "nearest": neighbours.nearest,
     "pool_neighbours": aggregate.pool_neighbours,

@@ -247,6 +247,11 @@ def test_every_weight_gets_a_gradient(preset):
     assert not [name for name, value in network.named_parameters() if not value.grad.any()]
 
 
+def test_a_part_segmenter_needs_its_category():
+    with pytest.raises(ModelError, match=r"one-hot \[B, 16\]"):
+        SpikeNetSegmenter(SegmenterConfig(**TINY), 3, 4)(random_clouds(2, 20))
+
+
 def test_too_few_points_are_refused():
     with pytest.raises(ValidationError, match=r"\[32, 16, 8, 4\] points, and each needs 24"):
         SpikeNetConfig(centres=32)

@@ -22,9 +22,9 @@ class P2SResLNetConfig(Config):
     """
 
     width: int = Field(default=32, ge=2)
-    stages: PositiveInt = 4
+    stages: int = Field(default=4, ge=1, le=8)
     depth: PositiveInt = 3
-    kernel_points: int = Field(default=20, ge=2)
+    kernel_points: int = Field(default=20, ge=2, le=128)
     cell: PositiveFloat = 0.06
     neighbours: PositiveInt = 40
     steps: PositiveInt = 1

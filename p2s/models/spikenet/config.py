@@ -22,7 +22,7 @@ class EncoderConfig(Config):
 
     preset: Literal["paper", "released"] = "paper"
     width: PositiveInt = 64
-    stages: PositiveInt = 4
+    stages: int = Field(default=4, ge=1, le=8)
     centres: PositiveInt = 512
     reduction: PositiveInt = 2
     neighbours: int = Field(default=24, ge=2)

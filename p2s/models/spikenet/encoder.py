@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from p2s.errors import ModelError
-from p2s.models.geometry import farthest_points, gather, nearest
+from p2s.models.geometry import farthest_points, gather, group_affine, nearest
 from p2s.models.spikenet.blocks import conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
+
+EPSILON = 1e-5
 
 
 class Level(NamedTuple):
@@ -30,10 +32,14 @@ class GAM(nn.Module):
     def forward(self, level: Level) -> Level:
         chosen = farthest_points(level.points, self.centres)
         centres = gather(level.points, chosen)
+        near = nearest(level.points, centres, self.neighbours)
+        if torch.compiler.is_exporting():
+            grouped = group_affine(level.features, chosen, near, self.scale, self.shift, EPSILON)
+            return Level(centres, grouped)
         own = gather(level.features, chosen).unsqueeze(-2)
-        offsets = gather(level.features, nearest(level.points, centres, self.neighbours)) - own
+        offsets = gather(level.features, near) - own
         deviation = offsets.std(dim=(-3, -2, -1), keepdim=True)
-        gain = (self.scale / (deviation + 1e-5)).type_as(offsets)
+        gain = (self.scale / (deviation + EPSILON)).type_as(offsets)
         affine = offsets * gain + self.shift.type_as(offsets)
         return Level(centres, torch.cat([affine, own.expand_as(affine)], dim=-1))
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from p2s.errors import ModelError
 from p2s.models.geometry import gather, nearest
 from p2s.models.layers import LinearNorm
 from p2s.models.network import Network
@@ -79,6 +80,10 @@ class SpikeNetSegmenter(Network):
         )
 
     def forward(self, clouds: Tensor, category: Tensor | None = None) -> Tensor:
+        if self.categories and category is None:
+            raise ModelError(
+                f"this segmenter also takes categories, one-hot [B, {self.categories}]"
+            )
         enter, leave = self.config.enter_network, self.config.leave_network
         embedding, *stages = self.encoder(clouds)
         levels = [Level(embedding.points, enter(embedding.features)), *stages]
