@@ -114,7 +114,8 @@ class _Tally:
         host = HostCost(fmean(host.seconds for host in self.hosts), fmean(watts) if watts else None)
         figures = compile_report(self.program).figures
         figures["samples"], figures["generated_samples"] = clouds, generated
-        figures["formula_45nm_energy_j"] = self.formula_j / clouds + figures["host_macs"] * MAC_J
+        figures["formula_45nm_chip_energy_j"] = on_chip_j = self.formula_j / clouds
+        figures["formula_45nm_energy_j"] = on_chip_j + figures["host_macs"] * MAC_J
         figures["packed"] = costs.packed_figures(self.packed, host)
         for layer in figures["layers"]:
             rates = self.rates.get((layer["segment"], layer["name"]))

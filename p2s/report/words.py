@@ -58,7 +58,8 @@ def headlines(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
             remark = f"{si_range(figures[f'{name}_range_{unit.lower()}'], unit)}; {scope}"
         rows.append((label, si(figures[key], unit), remark))
     with_zeros = f"{si(figures['synaptic_ops_with_zeros'])} with zero weights"
-    formula = "arithmetic alone: expect it some 30× below any Loihi"
+    on_chip = si(figures["formula_45nm_chip_energy_j"], "J")
+    formula = f"arithmetic alone; its chip part, {on_chip}, is expected some 30× too low"
     return [
         *rows,
         ("Synaptic ops", si(figures["synaptic_ops"]), with_zeros),
@@ -69,7 +70,8 @@ def headlines(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
 def bottleneck(figures: Mapping[str, Any], steps_s: Mapping[tuple[str | None, str], float]) -> str:
     """What takes the time and the energy. `steps_s` is the chip's time by layer and cause."""
     delay, share = _largest(figures["latency_by_cause_s"])
-    sentences = [f"Of the estimated latency, {share:.0%} is {DELAYS[delay]}."]
+    part = "Nearly all" if share > 0.995 else f"{share:.0%}"
+    sentences = [f"{part} of the estimated latency is {DELAYS[delay]}."]
     others = {
         name: s for name, s in figures["latency_by_link_s"].items() if name != figures["link"]
     }

@@ -140,6 +140,7 @@ def test_segments_that_do_not_fit_together_are_reloaded_and_pay_for_it():
     assert (together.core_map.loads, together.core_map.chips) == ((("a", "b", "c"),), 2)
     assert (apart.core_map.loads, apart.core_map.cores) == ((("a", "b"), ("c",)), 100)
     assert_within_limits(apart)
+    assert pack_program(apart).core_map.loads == apart.core_map.loads
     assert estimated(together, values).cost(NO_HOST).reload_s == 0
     cost = estimated(apart, values).cost(NO_HOST)
     assert cost.latency_s > cost.reload_s == pytest.approx(150 * 0.2)
@@ -163,7 +164,7 @@ def test_each_objective_wins_at_its_own_measure():
 def test_the_host_is_given_no_more_outputs_than_it_can_hear():
     for counters, lanes in ((64 * 8, 8), (64 * 8 - 1, 4)):
         target = changed(embedded={"outputs_per_chip": counters})
-        program, _ = mapped([chain(8, 64)], 1024, target, optimize="latency", max_chips=1)
+        program, _ = mapped([chain(8, 64)], 1024, target, optimize="latency")
         assert program.chip_stages[0].lanes == lanes
 
 

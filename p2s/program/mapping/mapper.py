@@ -59,7 +59,9 @@ def pack_program(program: Program, *, one_lane: bool = False) -> Program:
     for stage in program.chip_stages:
         circuit = lower(stage.segment, _ladder(stage)[0] if one_lane else stage.lanes)
         plans.append(make_plans(circuit, population_rates(circuit, {}), target)[-1])
-    loads = schedule(plans, target.board.chips, target)
+    before = program.core_map
+    chips = before.chips if before and before.reloaded_cores else target.board.chips
+    loads = schedule(plans, chips, target)
     return _with_cores(program, "cores", loads, pack, target)
 
 

@@ -49,7 +49,11 @@ def select(
     most = limit if max_chips else min(limit, MOST_GROWTH * needed)
     table = _Table(segments, target)
     counts = np.unique(np.geomspace(needed, most, 12).round().astype(int)).tolist()
-    results = [table.best(chips, objective) for chips in counts]
+    results = []
+    for chips in counts:
+        cost, plans = table.best(chips, objective)
+        if chips == needed or _chips(sum(plan.cores for plan in plans), target) == chips:
+            results.append((cost, plans))  # only chips in use lend their spike counters
     least = min(cost for cost, _ in results)
     return [next(plans for cost, plans in results if cost <= least * WORTH_MORE_CHIPS)]
 
