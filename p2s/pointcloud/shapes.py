@@ -111,7 +111,8 @@ def _sofa() -> list[np.ndarray]:
     arms = [_box((x, x + 0.2), (-0.45, 0.45), (0.06, 0.62)) for x in (-1.05, 0.85)]
     seat = _box((-0.85, 0.85), (-0.45, 0.22), (0.06, 0.43))
     back = _box((-0.85, 0.85), (0.22, 0.45), (0.06, 0.85))
-    return [*arms, seat, back, *_legs(1, 0.4, 0.06, 0.06)]
+    parts = [*arms, seat, back, *_legs(1, 0.4, 0.06, 0.06)]
+    return [part[..., [1, 0, 2]] * np.array([1, -1, 1]) for part in parts]  # ModelNet's pose
 
 
 def _laptop() -> list[np.ndarray]:
