@@ -1,6 +1,6 @@
 """Checking the fast engine against Lava, value by value."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -24,7 +24,7 @@ class Stimulus:
     """What one cloud puts into each segment, by segment name."""
 
     name: str
-    inputs: dict[str, Values]
+    inputs: Mapping[str, Values]
 
 
 @dataclass

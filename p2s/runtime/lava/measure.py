@@ -82,7 +82,7 @@ def _reading(
         raise BackendError(f"{name} ran on {chips} chips, but --board-chips is {board.chips}")
     settings = {"lanes": circuit.lanes, "clouds": clouds, "board_chips": board.chips or chips or 1}
     try:
-        return Reading(segment=name, mode=mode, **settings, **probed)
+        return Reading.model_validate({"segment": name, "mode": mode, **settings, **probed})
     except ValidationError as error:
         raise BackendError(
             f"{name}: the board's probes gave no usable {error.errors()[0]['loc'][0]} in the "
