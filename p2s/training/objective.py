@@ -1,4 +1,4 @@
-"""What training minimises: cross-entropy, distance from a teacher, and energy."""
+"""What training minimises: cross-entropy, distance from teachers, and energy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from p2s.models.layers import LinearNorm
+from p2s.models.network import Network
 from p2s.training.chip import counting_operations
 from p2s.training.recipe import Recipe
 
@@ -34,17 +35,18 @@ class Objective:
     recipe: Recipe
     layers: Sequence[LinearNorm]
     op_energy: float
-    teacher: nn.Module | None = None
+    teachers: Sequence[Network] = ()
 
     def __call__(self, network: nn.Module, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
         training, chip = self.recipe.training, self.recipe.chip
         with counting_operations(self.layers if chip.energy_weight else ()) as counts:
             scores = network(*inputs)
         loss = cross_entropy(scores, smoothed(targets, training.smoothing))
-        if self.teacher is not None:
+        if self.teachers:
             heat = training.temperature
             with torch.no_grad():
-                lesson = (self.teacher(*inputs).float() / heat).softmax(-1)
+                answers = torch.stack([teacher(*inputs).float() for teacher in self.teachers])
+                lesson = (answers / heat).softmax(-1).mean(0)
             loss = loss.lerp(heat**2 * cross_entropy(scores / heat, lesson), training.teacher_share)
         if counts:
             charged = (torch.stack(counts).sum() / len(targets) - chip.free_ops).relu()

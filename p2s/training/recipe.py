@@ -85,8 +85,8 @@ class Training(Table):
     """On a GPU, "mixed" computes in bfloat16. The CPU always uses float32."""
     start_from: str | None = None
     """A model whose network and weights to fine-tune. New classes get a new last layer."""
-    teacher: str | None = None
-    """A model to distil, with the same classes and preprocessing."""
+    teachers: tuple[str, ...] = ()
+    """Models whose mean answer to distil, with the same classes and preprocessing."""
     teacher_share: float = Field(0.5, ge=0, le=1)
     temperature: float = Field(1.0, gt=0)
 

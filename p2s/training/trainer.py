@@ -61,7 +61,7 @@ def _check_task(recipe: Recipe, model: Model, dataset: Dataset) -> None:
         raise DataError(
             f"{recipe.name} learns to {model.network.task}, and {dataset.name} holds {dataset.kind}"
         )
-    if (count := model.network.categories) not in (0, len(dataset.categories)):
+    if (count := model.network.categories) != len(dataset.categories):
         raise DataError(
             f"{recipe.name} takes {count} categories, and {dataset.name} has "
             f"{len(dataset.categories)}; set network.categories to that"
@@ -95,12 +95,12 @@ class Trainer:
         self.steps = len(self.learn) // self.batch
         self.layers = chip.spike_fed_layers(self.network, self.learn.inputs(slice(2)))
         self.target = load_target(recipe.chip.target)
-        energy, teacher = self.target.energy, recipe.training.teacher
+        energy = self.target.energy
         self.objective = Objective(
             recipe,
             self.layers,
             energy.dense_op_pj * energy.scale * 1e-12,
-            load_teacher(teacher, model).to(group.device) if teacher else None,
+            [load_teacher(name, model).to(group.device) for name in recipe.training.teachers],
         )
         self.files = RunFiles(output, _identity(recipe, splits[0], group))
         self.state, self.saved_at = State(), -math.inf
@@ -154,8 +154,7 @@ class Trainer:
 
     def _can_replay(self) -> bool:
         on_gpu = self.group.device.type == "cuda" and self.recipe.preprocessing.points <= GPU_POINTS
-        teacher_is_ragged = getattr(self.objective.teacher, "ragged", False)
-        static = not (self.network.ragged or teacher_is_ragged)
+        static = not any(each.ragged for each in (self.network, *self.objective.teachers))
         return on_gpu and has_triton() and static and self.group.size == 1
 
     def _loss_function(self) -> Callable[[Tensor], Tensor]:
@@ -217,7 +216,7 @@ class Trainer:
         rows, device = self.state.rows, self.group.device
         kept = rows[self.state.best_epoch - 1] if rows else {}
         history = {
-            "recipe": self.recipe.model_dump(mode="json"),
+            "recipe": _without_folders(self.recipe),
             "epochs": len(rows),
             "kept_epoch": kept.get("epoch", 0),
             **{key: value for key, value in kept.items() if key.startswith("validation_")},
@@ -225,15 +224,22 @@ class Trainer:
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
             "processes": self.group.size,
         }
-        for key in ("start_from", "teacher"):  # a shared model should not name private folders
-            if source := history["recipe"]["training"][key]:
-                history["recipe"]["training"][key] = Path(source).name
         self.network.cpu().eval()
         model = replace(self.model, history=history)
         if self.group.leads:
             model.save(self.output)
             self.files.finish(self.state)
         return model
+
+
+def _without_folders(recipe: Recipe) -> dict[str, Any]:
+    """A model that is shared should not name private folders."""
+    record = recipe.model_dump(mode="json")
+    training, source = record["training"], recipe.training.start_from
+    training["start_from"] = source and Path(source).name
+    training["teachers"] = [Path(name).name for name in training["teachers"]]
+    record["chip"]["target"] = Path(recipe.chip.target).name
+    return record
 
 
 def _identity(recipe: Recipe, split: Split, group: Group) -> dict[str, Any]:
