@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from p2s.cli.common import emit, json_option, progress
+from p2s.cli.common import check_outputs, emit, json_option, progress
 from p2s.cli.input_options import up_option
-from p2s.errors import OutputError
 
 _FORMULAS = {
     "spikenet_formula": "SpikeNet's, over all layers",
@@ -50,8 +49,7 @@ def analyse(
     from p2s.pointcloud.shapes import sample_shapes
 
     paths = list(cloud_files(files))
-    if output and output.resolve() in {Path(each).resolve() for each in (model, *paths)}:
-        raise OutputError(f"writing {output} would replace an input; choose another -o")
+    check_outputs([output], [model, *paths])
     loaded = load_model(model)
     batches = (read_clouds(path, up) for path in paths)
     given = (batch[index] for batch in batches for index in range(len(batch)))

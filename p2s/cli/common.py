@@ -1,10 +1,13 @@
 """What the commands share. Results go to standard output, and all else to standard error."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from p2s.errors import OutputError, ProgramError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -30,8 +33,18 @@ def progress() -> "Progress":
     )
 
 
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Before any work, so that no input is lost, nor a result for want of a place to put it."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise OutputError(f"writing {path} would replace another of this command's files")
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise OutputError(f"cannot write {path}: name a file in a folder that exists")
+        taken.add(path.resolve())
+
+
 def open_program(name: str) -> "Program":
-    from p2s.errors import ProgramError
     from p2s.program.storage import load
 
     bundled = Path(__file__).parents[1] / "models" / "bundled" / f"{Path(name).name}.pt"

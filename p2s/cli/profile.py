@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from p2s.cli.board import board_options
-from p2s.cli.common import emit, json_option, open_program, progress
+from p2s.cli.common import check_outputs, emit, json_option, open_program, progress
 from p2s.cli.input_options import up_option
-from p2s.errors import OutputError
 
 if TYPE_CHECKING:
     from p2s.runtime.lava import Board
@@ -60,7 +59,7 @@ def profile(
         readings = readings or Path(f"{Path(program_file).stem}-{stamp}.readings.json")
     elif readings:
         raise click.UsageError("--readings needs --backend loihi2")
-    _check_outputs([html, readings], [program_file, *files])
+    check_outputs([html, readings], [program_file, *files])
     program = open_program(program_file)
     with progress() as bars:
         result = report.profile(
@@ -93,7 +92,7 @@ def calibrate(files: tuple[str, ...], output: Path, as_json: bool) -> None:
     from p2s.hw_profiles import save_target
     from p2s.runtime.energy import calibration
 
-    _check_outputs([output], list(files))
+    check_outputs([output], list(files))
     target, factors = calibration.calibrate([calibration.Measurement.load(file) for file in files])
     save_target(target, output)
     values = {key: value for key, value, _ in target.figures() if key in factors}
@@ -103,14 +102,3 @@ def calibrate(files: tuple[str, ...], output: Path, as_json: bool) -> None:
     for key, value in values.items():
         click.echo(f"{key:<28}{value:>10.4g}  (× {factors[key]:.3g})")
     click.echo(f"Wrote {output}. Compile with --target {output} to use it.")
-
-
-def _check_outputs(outputs: list[Path | None], inputs: list[str]) -> None:
-    """Before any work, so that no measurement is lost for want of a place to put it."""
-    taken = [Path(name).resolve() for name in inputs]
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise OutputError(f"writing {output} would replace another of this command's files")
-        if output.is_dir() or not output.resolve().parent.is_dir():
-            raise OutputError(f"cannot write {output}: name a file in a folder that exists")
-        taken.append(output.resolve())

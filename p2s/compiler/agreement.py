@@ -5,9 +5,13 @@ the drift of the layers before it, which a spiking network amplifies.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from p2s.compiler.importers.swaps import Swap, swapped
 from p2s.compiler.lowering import ChipGraph, Fired
 from p2s.compiler.observe import Interpreter
 from p2s.compiler.source import Source
@@ -21,6 +25,32 @@ GROSS = 0.5
 
 _STABLE = 0.99
 _FEW_SPIKES = 32
+_FAITHFUL = 0.9
+"""A twin differs from its foreign neuron by float rounding alone, which flips a rare spike."""
+
+
+def check_swaps(source: Source) -> None:
+    """Run the source as it is, and give each twin what the module that it stands for gets."""
+    if source.foreign.swaps:
+        with swapped([_beside_original(swap) for swap in source.foreign.swaps]):
+            source.output(source.samples[0])
+
+
+def _beside_original(swap: Swap) -> Swap:
+    original = getattr(swap.owner, swap.method)
+
+    def both(*arguments: Any) -> Any:
+        results = swap.twin(*arguments), original(*arguments)
+        for pair in zip(*([r] if isinstance(r, Tensor) else r for r in results), strict=True):
+            ours, theirs = (each.numpy(force=True) for each in pair)
+            if (shared := overlap(ours, theirs)) < _FAITHFUL and np.sum(ours != theirs) > 1:
+                raise CompileError(
+                    f"{swap.name}: p2s's version of it shares only {shared:.0%} of its output on "
+                    "the sample input; it does not behave as its class does"
+                )
+        return results[1]
+
+    return replace(swap, twin=both)
 
 
 def check_agreement(
@@ -78,15 +108,17 @@ def _layers(
         draft = chip.drafts[node.name]
         if isinstance(draft, Fired) and draft.tensor and node not in stage.segment.inputs:
             values[node.name] = wanted = draft.axes.layout().to_chip(tensors[draft.tensor])
-            yield _checked(
-                node.name, overlap(value, wanted), value, int(np.sum(value + wanted > 0))
-            )
+            yield compare_layer(node.name, value, wanted)
     decoded = stage.decode(values)
     for receive in stage.receives:
         if receive.tensor in tensors and is_graded(stage.segment[receive.node]):
             shared = overlap(decoded[receive.tensor], tensors[receive.tensor])
             yield _checked(receive.node, shared, values[receive.node], _FEW_SPIKES)
     tensors.update(decoded | tensors)
+
+
+def compare_layer(layer: str, value: np.ndarray, wanted: np.ndarray) -> Agreement:
+    return _checked(layer, overlap(value, wanted), value, int(np.logical_or(value, wanted).sum()))
 
 
 def _checked(layer: str, shared: float, value: np.ndarray, evidence: int) -> Agreement:

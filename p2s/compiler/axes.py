@@ -137,7 +137,7 @@ def dim_map(operation: op.Operation | None, operand: Shape, result: Shape) -> Di
             return {dim: dim if len(result) == len(operand) else kept.index(dim) for dim in kept}
         case op.Linear(dim=mixed) | op.Concat(dim=mixed):
             return {dim: dim for dim in range(len(operand)) if dim != mixed}
-        case op.Affine() | op.Add() | op.Gate() | op.Neurons():
+        case op.Affine() | op.Add() | op.Gate() | op.Spiking() | op.Delay():
             return {dim: dim + len(result) - len(operand) for dim in range(len(operand))}
     return {}
 
@@ -165,7 +165,7 @@ def find_axes(
             ties[name].append((result, dims))
             ties[result].append((name, inverse(dims)))
         for name in (result, *operands):
-            if isinstance(operation, op.Neurons):
+            if isinstance(operation, op.Timed):
                 times.setdefault(name, Axis.of(seen[name].shape, 0))
             elif isinstance(operation, op.Linear):
                 channels.setdefault(name, Axis.of(seen[name].shape, operation.dim))

@@ -17,7 +17,7 @@ from onnx import numpy_helper
 from onnxscript import ir
 
 from p2s.compiler.float_graph import KERNEL_DOMAIN, OPSET, FloatGraph, Operator, float_stage
-from p2s.errors import CompileError
+from p2s.errors import CompileError, P2SError
 from p2s.program.kernels import KERNELS
 from p2s.runtime.host import open_host_stage
 
@@ -30,12 +30,12 @@ def capture(module: torch.nn.Module, example: Sequence[np.ndarray], batched: boo
     try:
         with _hushed():
             model = _export(module, example, batched)
+    except P2SError:
+        raise
     except Exception as error:  # tracing runs the user's code, so anything may be raised
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CompileError(f"torch.export cannot trace {type(module).__name__}: {cause}") from error
     graph = model.graph
-    if len(graph.output) != 1:
-        raise CompileError(f"the model returns {len(graph.output)} tensors; return one")
     constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
     operators = []
     for operator in map(_operator, graph.node):

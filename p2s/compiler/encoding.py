@@ -6,6 +6,7 @@ import numpy as np
 
 from p2s.compiler.forms import Form
 from p2s.compiler.lowering import Fired
+from p2s.compiler.operations import FixedNeurons
 from p2s.hw_profiles.schema import Arithmetic
 
 HEADROOM = 4
@@ -18,7 +19,10 @@ def reach(form: Form) -> np.ndarray:
 
 
 def is_memoryless(draft: Fired) -> bool:
+    """Whether each neuron's bias can stand in for the threshold. SLAYER's keep their own."""
     neurons = draft.neurons
+    if isinstance(neurons, FixedNeurons):
+        return False
     return draft.axes.steps == 1 or neurons.voltage_decay == neurons.current_decay == 1
 
 

@@ -48,7 +48,7 @@ class Fired(Draft):
     """Neurons on `form`. Those that the model itself has know their `tensor`."""
 
     form: Form
-    neurons: op.Neurons
+    neurons: op.Spiking
     tensor: str | None = None
 
 
@@ -57,6 +57,14 @@ class Pooled(Draft):
     source: str
     run: int
     mode: Literal["any", "count"]
+
+
+@dataclass(frozen=True, eq=False)
+class Delayed(Draft):
+    """`source`, with each channel `steps` later. It becomes no node: its readers' synapses wait."""
+
+    source: str
+    steps: np.ndarray
 
 
 @dataclass
@@ -85,7 +93,7 @@ def lower(
         # Without graded spikes, each user of a sum has its own copy of the synapses.
         if leaves or (len(graph.consumers[tensor]) > 1 and graded_spikes):
             spikes = placement.is_spikes(tensor)
-            form = builder.settled(form, axes, name, spikes)
+            form = builder.settled(form, axes, name, spikes, leaves)
         builder.forms[tensor] = form
         if leaves:
             builder.chip.results[tensor] = form, axes, placement.why_received(graph, tensor)
@@ -130,13 +138,22 @@ class _Builder:
                 return reduce(add, map(Form.mapped, forms, places))
             case op.Reduce():
                 return self._reduced(operation, first, operands[0], axes, name)
+            case op.FixedNeurons(gain=gain, bias=bias):
+                drive = first.affine(gain, gain * bias)
+                return self._add(Fired(self._unique(name), axes, drive, operation, tensor))
             case op.Neurons():
                 return self._fired(name, axes, first, operation, tensor)
+            case op.Delay(steps):
+                return self._delayed(*self._spikes(first, axes, name), axes, steps)
         return first
 
-    def settled(self, form: Form, axes: Axes, name: str, spikes: bool = False) -> Form:
-        """The same value, read from one node."""
-        if form.lone_node:
+    def settled(
+        self, form: Form, axes: Axes, name: str, spikes: bool = False, leaves: bool = False
+    ) -> Form:
+        """The same value, read from one node. If it `leaves` the chip, that cannot be a delay."""
+        if form.lone_node and not (
+            leaves and isinstance(self.chip.drafts[form.lone_node], Delayed)
+        ):
             return form
         if spikes:
             return self._fired(f"{name}.spikes", axes, form, _coincidence(1))
@@ -181,19 +198,34 @@ class _Builder:
         run, over_channels = found
         is_max = operation.mode == "max"
         if run > 1:
-            source = form.lone_node
-            if not source or np.any(form.terms[source] != 1) or form.bias.any():
-                (source,) = self._fired(f"{name}.spikes", operand.axes, form, _coincidence(1)).terms
+            source, late = self._spikes(form, operand.axes, name)
             mode: Literal["any", "count"] = "any" if is_max else "count"
             axes = result.with_channels(form.channels)
-            form = self._add(Pooled(self._unique(f"{source}.{mode}"), axes, source, run, mode))
-            form = replace(form, peak=1 if is_max else run)
+            pool = Pooled(self._unique(f"{source}.{mode}"), axes, source, run, mode)
+            self._add(pool)
+            form = replace(self._delayed(pool.name, late, axes), peak=1 if is_max else run)
         merged = run * (form.channels if over_channels else 1)
         if over_channels:
             form = replace(form.mapped(np.ones((1, form.channels))), peak=form.peak * form.channels)
             if is_max:
                 form = self._fired(f"{name}.any", result, form, _coincidence(1))
         return form.affine(1 / merged) if operation.mode == "mean" else form
+
+    def _spikes(self, form: Form, axes: Axes, name: str) -> tuple[str, np.ndarray]:
+        """The node whose spikes are those of `form`, and how much later each channel has them."""
+        source = form.lone_node
+        if not source or np.any(form.terms[source] != 1) or form.bias.any():
+            (source,) = self._fired(f"{name}.spikes", axes, form, _coincidence(1)).terms
+        if isinstance(draft := self.chip.drafts[source], Delayed):
+            return draft.source, draft.steps
+        return source, np.zeros(form.channels, int)
+
+    def _delayed(
+        self, source: str, late: np.ndarray, axes: Axes, later: np.ndarray | int = 0
+    ) -> Form:
+        if not (steps := late + later).any():
+            return Form.of(source, len(steps))
+        return self._add(Delayed(self._unique(f"{source}.delayed"), axes, source, steps))
 
     def _fired(
         self, name: str, axes: Axes, form: Form, neurons: op.Neurons, tensor: str | None = None

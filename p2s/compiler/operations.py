@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed
+from p2s.program.arithmetic import DECAY_UNITY, STATE_SHIFT
+from p2s.program.foreign_neurons import Output
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class Neurons:
-    """The `fire` kernel, whose first dimension is time."""
+class Spiking:
+    """Neurons that fire at `threshold`, on input whose first dimension is time."""
 
     threshold: float
     voltage_decay: float
@@ -73,14 +75,42 @@ class Neurons:
     soft_reset: bool
 
 
+class Neurons(Spiking):
+    """The `fire` kernel."""
+
+
+@dataclass(frozen=True, eq=False)
+class FixedNeurons(Spiking):
+    """The `cuba` kernel. Its weights were trained as integers, of which `grid` make 1.0.
+
+    Unless it is `uniform`, its neurons differ in their decays.
+    """
+
+    grid: float
+    level: int
+    gain: float
+    bias: np.ndarray
+    uniform: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Delay:
+    """`steps` broadcasts against the operand, whose first dimension is time."""
+
+    steps: np.ndarray
+
+
 @dataclass(frozen=True)
 class Selection:
     """Copies some of its first operand's elements, so spikes stay spikes."""
 
 
-Operation = (
-    Reshape | Transpose | Affine | Linear | Add | Gate | Concat | Reduce | Neurons | Selection
-)
+class Raster(Selection):
+    """An input that is checked to hold only spikes."""
+
+
+Timed = Spiking | Delay
+Operation = Reshape | Transpose | Affine | Linear | Add | Gate | Concat | Reduce | Timed | Selection
 
 _REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "ReduceMax": "max",
@@ -114,7 +144,7 @@ def describe(
     shape = seen[operands[0]].shape
     constants = [graph.constants.get(name) for name in operator.inputs]
     if operator.is_kernel:
-        return Neurons(**operator.attributes) if kind == "fire" else None
+        return _kernel(kind, constants[1:], operator.attributes)
     if kind in ("Add", "Sub", "Mul", "Div", "Max", "Min"):
         return _elementwise(kind, constants)
     if kind == "Concat":
@@ -138,6 +168,33 @@ def data_operands(graph: FloatGraph, operator: Operator, operation: Operation) -
     """The operands whose values pass through, leaving out shapes and indices."""
     operands = graph.operands(operator)
     return operands if isinstance(operation, Add | Gate | Concat) else operands[:1]
+
+
+def _kernel(kind: str, arrays: list[Any], settings: dict[str, Any]) -> Operation | None:
+    if any(each is None for each in arrays):
+        return None
+    if kind == "fire":
+        return Neurons(**settings)
+    if kind == "delay":
+        return Delay(_compact(arrays[0]))
+    if kind == "cuba" and settings["output"] == Output.SPIKES:
+        current_decay, voltage_decay, bias = map(_compact, arrays)
+        return FixedNeurons(
+            threshold=settings["level"] / settings["state_scale"],
+            voltage_decay=voltage_decay[0] / DECAY_UNITY,
+            current_decay=current_decay[0] / DECAY_UNITY,
+            soft_reset=False,
+            grid=settings["state_scale"] / (1 << STATE_SHIFT),
+            level=settings["level"],
+            gain=settings["gain"],
+            bias=bias.astype(np.float64),
+            uniform=current_decay.size == voltage_decay.size == 1,
+        )
+    return Raster() if kind == "require_spikes" else None
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    return values[:1] if np.all(values == values[0]) else values
 
 
 def _elementwise(kind: str, constants: list[np.ndarray | None]) -> Operation | None:

@@ -1,21 +1,28 @@
 """The compiler's passes, in order."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from p2s.compiler.agreement import check_agreement
+from p2s.compiler.agreement import check_agreement, check_swaps, overlap
 from p2s.compiler.capture import capture
 from p2s.compiler.host_fusion import fuse_host
 from p2s.compiler.host_nodes import host_nodes
+from p2s.compiler.importers.modules import Choice
+from p2s.compiler.importers.netx import import_net, is_net
+from p2s.compiler.importers.swaps import swapped
 from p2s.compiler.lowering import lower
 from p2s.compiler.observe import Interpreter, observe
 from p2s.compiler.placement import place
 from p2s.compiler.quantise import quantise
+from p2s.compiler.raster_inputs import guard_rasters
 from p2s.compiler.schedule import schedule
 from p2s.compiler.segments import cut
-from p2s.compiler.source import Source, open_source
+from p2s.compiler.source import Source, as_sample, open_source
+from p2s.errors import ModelError
 from p2s.files import PathLike
 from p2s.hw_profiles import Target, load_target
 from p2s.models.checkpoint import Model
@@ -31,33 +38,45 @@ def compile(
     *,
     example: Any = None,
     calibrate: Iterable[Any] | None = None,
+    take: Choice = None,
     optimize: str | None = None,
     max_chips: int | None = None,
 ) -> Program:
-    """Compile a bundled model's name, a checkpoint, or a module with its `example` input.
+    """Compile a bundled model's name, a checkpoint, a .net file, or a module with an `example`.
 
     `calibrate` holds clouds, or for a module more inputs like the example. They set the ranges of
-    graded values and the activity by which cores are balanced.
+    graded values and the activity by which cores are balanced. Of a module that returns several
+    tensors, `take` names the one that is wanted, by position or by key.
     """
     profile = load_target(target)
-    source = open_source(model, example, calibrate)
-    program = translate(source, profile)
-    with Session(program, threads=1) as session:
-        activity = session.trace_prepared(*source.samples[0]).values
+    if is_net(model):
+        if calibrate is not None or take is not None:
+            raise ModelError(f"{model} has its own scales and one output; give it only an example")
+        raster = None if example is None else as_sample(example)
+        program, activity = import_net(Path(model), profile, _widths(profile), raster)
+    else:
+        source = open_source(model, example, calibrate, take)
+        program, sample = translate(source, profile), source.samples[0]
+        with Session(program, threads=1) as session:
+            trace = session.trace_prepared(*sample)
+        shared = overlap(trace.tensors[program.output], source.output(sample))
+        program, activity = replace(program, output_agreement=shared), trace.values
     return map_program(program, [activity], optimize=optimize, max_chips=max_chips)
 
 
 def translate(source: Source, target: Target) -> Program:
     """The integer program for `source`, before any choice of lanes or cores."""
     limits = target.arithmetic
-    widths = Widths(limits.spike_sum_bits, limits.graded_sum_bits, limits.message_bits)
 
-    graph = capture(source.module, source.samples[0], source.batched)
+    check_swaps(source)
+    with swapped(source.foreign.swaps):
+        graph = capture(source.module, source.samples[0], source.batched)
+    graph = guard_rasters(graph, source.samples)
     interpreter = Interpreter(graph)
     seen = observe(interpreter, source.samples)
-    placement = place(graph, seen, target)
+    placement = place(graph, seen, target, source.foreign.host_only)
     chip = lower(graph, placement, seen, source.norm_peaks(), limits.graded_spikes)
-    segments = cut(graph, chip, quantise(chip.drafts, limits), widths)
+    segments = cut(graph, chip, quantise(chip.drafts, limits), _widths(target))
     stages = schedule(*fuse_host(graph, list(placement.reasons), segments, seen), seen)
     agreement = check_agreement(source, interpreter, chip, segments)
 
@@ -79,3 +98,8 @@ def translate(source: Source, target: Target) -> Program:
         host_nodes=host_nodes(placement, seen),
         agreement=agreement,
     )
+
+
+def _widths(target: Target) -> Widths:
+    limits = target.arithmetic
+    return Widths(limits.spike_sum_bits, limits.graded_sum_bits, limits.message_bits)

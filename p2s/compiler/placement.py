@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import UnionType
 
-import numpy as np
-
 from p2s.compiler import operations as op
 from p2s.compiler.axes import Axes, Axis, find_axes
+from p2s.compiler.bounds import find_bounds, find_whole
 from p2s.compiler.float_graph import FloatGraph, Operator
+from p2s.compiler.neuron_rules import neuron_objection
 from p2s.compiler.observe import Observed
 from p2s.compiler.operands import Operand, needed_axes, per_channel, reduction
 from p2s.hw_profiles import Target
 
-_PASSING = op.Reshape | op.Transpose | op.Affine | op.Add | op.Concat
+_PASSING = op.Reshape | op.Transpose | op.Affine | op.Add | op.Concat | op.Delay
 """Operations that cost no neuron, because they fold into the synapses around them."""
 
 RESENT = "a later segment needs it"
@@ -21,6 +21,14 @@ _EMBEDDING = "float embedding: no neuron comes before it"
 _HEAD = "float head: no neuron comes after it"
 _BETWEEN = "float work between two chip segments"
 _MISALIGNED = "mixes rows or time steps, and the chip's wiring is the same for every row"
+_INPUT = "it is the input, a spike raster"
+_FINER = "SLAYER's neurons take real values to 6 more bits than the chip's synapses give"
+_KERNEL_REASONS = {
+    "cuba": "gives graded spikes or its voltage, and the chip's neurons send plain spikes",
+    "delay": "its delays are not constant",
+    "require_spikes": _INPUT,
+    "voltages": "the model reads its voltage, and the chip's neurons send only spikes",
+}
 
 
 @dataclass
@@ -57,12 +65,15 @@ class Placement:
         return "it is the result" if tensor == graph.output else RESENT
 
 
-def place(graph: FloatGraph, seen: Mapping[str, Observed], target: Target) -> Placement:
+def place(
+    graph: FloatGraph, seen: Mapping[str, Observed], target: Target, host_only: Mapping[str, str]
+) -> Placement:
+    """`host_only` has the reason for each module of neurons that p2s does not know."""
     operations = {operator: op.describe(operator, graph, seen) for operator in graph.operators}
     placement = Placement(
-        operations, find_axes(graph, operations, seen), _bounds(graph, operations)
+        operations, find_axes(graph, operations, seen), find_bounds(graph, operations)
     )
-    rules = _Rules(graph, placement, target)
+    rules = _Rules(graph, placement, target, host_only)
     rules.apply()
     # Each round keeps one more operator on the host, so this ends.
     while not target.arithmetic.graded_spikes and (graded := rules.graded_outputs()):
@@ -72,24 +83,37 @@ def place(graph: FloatGraph, seen: Mapping[str, Observed], target: Target) -> Pl
 
 
 class _Rules:
-    def __init__(self, graph: FloatGraph, placement: Placement, target: Target) -> None:
+    def __init__(
+        self, graph: FloatGraph, placement: Placement, target: Target, host_only: Mapping[str, str]
+    ) -> None:
         self.graph, self.placement = graph, placement
         self.graded_spikes = target.arithmetic.graded_spikes
         self.no_graded = f"{target.name} has no graded spikes"
         self.barred: set[Operator] = set()
         self.on_chip: set[str] = set()
+        self.biased: set[str] = set()
+        self.whole = find_whole(graph, placement.operations, set(placement.bounds))
+        self.unknown_neurons = {
+            operator: reason
+            for module, reason in host_only.items()
+            for operator in graph.operators
+            if f"{operator.module}.".startswith(f"{module}.")
+        }
 
         self.after_neurons: set[str] = set()
         for operator, operation in placement.operations.items():
-            if isinstance(operation, op.Neurons) or self.after_neurons & set(operator.inputs):
+            fires = isinstance(operation, op.Spiking) or operator in self.unknown_neurons
+            if fires or self.after_neurons & set(operator.inputs):
                 self.after_neurons.update(operator.outputs)
-        self.before_neurons = self._upstream(op.Neurons, lambda operation: True)
+        self.before_neurons = self._upstream(op.Spiking, lambda operation: True)
         self.feeds_neurons = self._upstream(op.Neurons, _passes)
-        self.feeds_chip = self._upstream(op.Neurons | op.Linear | op.Gate, _passes)
+        self.feeds_fixed_neurons = self._upstream(op.FixedNeurons, _passes)
+        self.feeds_chip = self._upstream(op.Spiking | op.Linear | op.Gate, _passes)
+        self.feeds_pool = self._upstream(op.Reduce, _passes, over_time=False)
 
     def apply(self) -> None:
         placement = self.placement
-        placement.chip, placement.reasons, self.on_chip = {}, {}, set()
+        placement.chip, placement.reasons, self.on_chip, self.biased = {}, {}, set(), set()
         for operator, operation in placement.operations.items():
             verdict = self._verdict(operator, operation)
             if isinstance(verdict, str):
@@ -97,6 +121,8 @@ class _Rules:
             else:
                 placement.chip[operator] = verdict
                 self.on_chip.update(operator.outputs)
+                if self._is_biased(operation, verdict):
+                    self.biased.update(operator.outputs)
 
     def graded_outputs(self) -> list[Operator]:
         placement = self.placement
@@ -111,6 +137,8 @@ class _Rules:
         self, operator: Operator, operation: op.Operation | None
     ) -> tuple[Operand, ...] | str:
         """The operands with which the chip runs `operator`, or the reason why it does not."""
+        if operator in self.unknown_neurons:
+            return self.unknown_neurons[operator]
         if operation is None or isinstance(operation, op.Selection):
             return self._unsupported(operator)
         names = op.data_operands(self.graph, operator, operation)
@@ -135,24 +163,28 @@ class _Rules:
         from_chip = [name in self.on_chip for name in names]
         spikes = all(map(placement.is_spikes, names))
         if isinstance(operation, op.Linear):
-            drives_neurons = result in self.after_neurons and result in self.feeds_neurons
-            return None if names[0] in placement.bounds or drives_neurons else self._float(result)
+            return self._linear_objection(names[0], result)
         if not any(from_chip):
-            if isinstance(operation, op.Neurons):
+            if isinstance(operation, op.Spiking):
                 return "its input is on the host, and spikes cross more cheaply than real values"
             return self._float(result)
         match operation:
-            case op.Neurons() if operation.soft_reset:
-                return "resets by subtraction, and the chip's neurons reset to zero"
-            case op.Neurons() if operation.threshold <= 0:
-                return "its threshold is not positive"
-            case op.Neurons() if axes.time != Axis.of(axes.shape, 0):
+            case op.Spiking() | op.Delay() if axes.time != Axis.of(axes.shape, 0):
                 return _MISALIGNED
+            case op.Spiking():
+                return neuron_objection(operation, axes, names[0] in self.biased)
+            case op.Delay() if result not in self.feeds_chip and result not in self.feeds_pool:
+                return self._float(result)
+            case op.Delay(steps) if not spikes or per_channel(steps, axes) is None:
+                return "the chip delays spikes, and by channel"
             case op.Affine(gain, offset):
                 if per_channel(gain, axes) is None or per_channel(offset, axes) is None:
                     return "its constants differ between rows or time steps"
             case op.Add() if not all(from_chip) and result not in self.feeds_chip:
                 return "one operand is on the host, and so is all that uses the sum"
+            case op.Add() if result in self.feeds_fixed_neurons:
+                sent = set(names) - self.on_chip
+                return _FINER if sent - set(placement.bounds) else None
             case op.Concat() if not set(names) <= set(placement.bounds):
                 return "joins real values"
             case op.Concat() if result not in self.feeds_chip:
@@ -162,6 +194,23 @@ class _Rules:
             case op.Reduce():
                 return self._reduction_objection(operation, names[0], axes)
         return None
+
+    def _linear_objection(self, name: str, result: str) -> str | None:
+        if name in self.placement.bounds:
+            return None
+        if result in self.after_neurons and result in self.feeds_fixed_neurons:
+            return None if name in self.whole and name in self.on_chip else _FINER
+        drives_neurons = result in self.after_neurons and result in self.feeds_neurons
+        return None if drives_neurons else self._float(result)
+
+    def _is_biased(self, operation: op.Operation | None, operands: tuple[Operand, ...]) -> bool:
+        """Whether the result has a constant part, which only a neuron's bias can supply."""
+        match operation:
+            case op.Spiking() | op.Gate() | op.Delay():
+                return False
+            case op.Linear(bias=constant) | op.Affine(offset=constant) if constant.any():
+                return True
+        return any(each.direct and each.tensor in self.biased for each in operands)
 
     def _reduction_objection(self, operation: op.Reduce, name: str, result: Axes) -> str | None:
         operand = self.placement.axes[name]
@@ -189,6 +238,8 @@ class _Rules:
         return Operand(name, axes, repeat, direct)
 
     def _unsupported(self, operator: Operator) -> str:
+        if operator.type in _KERNEL_REASONS:
+            return _KERNEL_REASONS[operator.type]
         if operator.type.startswith("Gather") or operator.is_kernel:
             return "follows the cloud's own geometry, and the chip's wiring is fixed"
         if self.on_chip & set(operator.inputs):
@@ -197,47 +248,26 @@ class _Rules:
 
     def _float(self, tensor: str) -> str:
         if tensor not in self.after_neurons:
-            return _EMBEDDING
+            return _INPUT if tensor in self.placement.bounds else _EMBEDDING
         return _BETWEEN if tensor in self.before_neurons else _HEAD
 
     def _upstream(
-        self, goal: type | UnionType, through: Callable[[op.Operation | None], bool]
+        self,
+        goal: type | UnionType,
+        through: Callable[[op.Operation | None], bool],
+        over_time: bool = True,
     ) -> set[str]:
         """The tensors that reach an operation of the `goal` type by way of `through`."""
         found: set[str] = set()
+        axes = self.placement.axes
         for operator, operation in reversed(self.placement.operations.items()):
-            if isinstance(operation, goal) or (
-                through(operation) and found & set(operator.outputs)
-            ):
+            reached = isinstance(operation, goal) and (
+                over_time or axes[operator.inputs[0]].steps == axes[operator.outputs[0]].steps
+            )
+            if reached or (through(operation) and found & set(operator.outputs)):
                 found.update(operator.inputs)
         return found
 
 
 def _passes(operation: op.Operation | None) -> bool:
     return isinstance(operation, _PASSING)
-
-
-def _bounds(
-    graph: FloatGraph, operations: Mapping[Operator, op.Operation | None]
-) -> dict[str, tuple[int, int]]:
-    bounds: dict[str, tuple[int, int]] = {}
-    for operator, operation in operations.items():
-        if isinstance(operation, op.Neurons):
-            bounds[operator.outputs[0]] = (0, 1)
-        names = op.data_operands(graph, operator, operation) if operation else ()
-        if not names or not set(names) <= set(bounds):
-            continue
-        ends = np.array([bounds[name] for name in names], float)
-        match operation:
-            case op.Add(sign):
-                ends = np.add.outer(ends[0], sign * ends[1])
-            case op.Affine(gain, offset) if not (np.any(gain % 1) or np.any(offset % 1)):
-                ends = np.stack([end * gain + offset for end in ends[0]])
-            case op.Gate() if ends.min() >= 0 and ends.max() <= 1:
-                ends = np.array([0, 1])
-            case op.Reshape() | op.Transpose() | op.Selection() | op.Concat() | op.Reduce("max"):
-                pass
-            case _:
-                continue
-        bounds.update(dict.fromkeys(operator.outputs, (int(ends.min()), int(ends.max()))))
-    return bounds

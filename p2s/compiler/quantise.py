@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from p2s.compiler.encoding import exact_synapse, is_memoryless, reach, rounded_synapse
-from p2s.compiler.lowering import Draft, Fired, Pooled, Sent, Summed
+from p2s.compiler.lowering import Delayed, Draft, Fired, Pooled, Sent, Summed
 from p2s.compiler.scales import choose_scales
 from p2s.errors import CompileError
 from p2s.hw_profiles.schema import Arithmetic
@@ -24,11 +24,12 @@ class Quantised:
 
     nodes: dict[str, Node]
     scales: dict[str, np.ndarray]
+    delays: dict[str, Delayed]
 
 
 def quantise(drafts: Mapping[str, Draft], limits: Arithmetic) -> Quantised:
     input_scales = choose_scales(drafts, limits)
-    done = Quantised({}, {})
+    done = Quantised({}, {}, {})
     for name, draft in drafts.items():
         scale = input_scales[name]
         done.scales[name] = np.ones_like(scale) if isinstance(draft, Fired) else scale
@@ -37,6 +38,8 @@ def quantise(drafts: Mapping[str, Draft], limits: Arithmetic) -> Quantised:
                 done.nodes[name] = _input(draft, scale, limits)
             case Pooled():
                 done.nodes[name] = Pool(name, len(scale), draft.source, draft.run, draft.mode)
+            case Delayed():
+                done.delays[name] = draft
             case Summed():
                 done.nodes[name] = Sum(name, len(scale), _synapses(draft, scale, done, limits))
             case Fired():
@@ -62,6 +65,9 @@ def _synapses(
     finest = max(limits.weight_exponent_min, math.ceil(math.log2(max(overflow, 1e-30))))
     synapses = []
     for source, real in draft.form.terms.items():
+        delay = None
+        if late := done.delays.get(source):
+            source, delay = late.source, late.steps if real.ndim == 1 else late.steps[None]
         if real.ndim == 1:
             weight = real * (scale / done.scales[source])
         else:
@@ -75,7 +81,7 @@ def _synapses(
                 f"{draft.name}: the weights from {source} need the exponent {exponent}, and the "
                 f"limit is {limits.weight_exponent_max}; put a batch norm between the two"
             )
-        synapses.append(Synapse(source, mantissas, exponent))
+        synapses.append(Synapse(source, mantissas, exponent, delay))
     return tuple(synapses)
 
 

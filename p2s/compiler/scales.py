@@ -4,13 +4,14 @@ Nodes that hand a value on unchanged, as a membrane shortcut does, form a group 
 that the shortcut's weights are exactly 1.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import networkx as nx
 import numpy as np
 
 from p2s.compiler.encoding import HEADROOM, exact_synapse, is_memoryless, reach
-from p2s.compiler.lowering import Draft, Fired, Pooled, Sent, Summed
+from p2s.compiler.lowering import Draft, Fired, Sent, Summed
+from p2s.compiler.operations import FixedNeurons
 from p2s.hw_profiles.schema import Arithmetic
 from p2s.program.arithmetic import INPUT_LIMIT, signed_limit
 
@@ -64,6 +65,11 @@ def _group_scale(
         if isinstance(first, Sent):
             return _power_of_two_below(_INPUT_LEVELS / max(first.peak, 2**-_SCALE_BITS))
 
+    neurons = [draft for draft in group if isinstance(draft, Fired)]
+    trained = {each.neurons.grid for each in neurons if isinstance(each.neurons, FixedNeurons)}
+    if pinned := _exact_scale(group, drafts, limits, sorted(trained)):
+        return pinned
+
     room = np.full(first.axes.channels, 2.0**_SCALE_BITS)
     fit = room.copy()
     for draft in group:
@@ -72,9 +78,9 @@ def _group_scale(
     largest = np.minimum(room, fit)
     for draft in group:
         largest = _filling_mantissas(largest, draft, drafts, scales, limits)
-    neurons = [draft for draft in group if isinstance(draft, Fired)]
     stateful = [draft for draft in neurons if not is_memoryless(draft)]
-    if exact := _exact_scale(group, drafts, limits, room.min()):
+    powers = 2.0 ** np.arange(_SCALE_BITS + 1)
+    if exact := _exact_scale(group, drafts, limits, powers[powers <= room.min()]):
         # A leak makes fractions of a step, which want all the resolution there is.
         leaky = any(
             each.neurons.voltage_decay or each.neurons.current_decay < 1 for each in stateful
@@ -132,9 +138,9 @@ def _filling_mantissas(
 
 
 def _exact_scale(
-    group: list[Draft], drafts: Mapping[str, Draft], limits: Arithmetic, room: float
+    group: list[Draft], drafts: Mapping[str, Draft], limits: Arithmetic, scales: Iterable[float]
 ) -> float | None:
-    """The smallest power of two at which nothing is rounded, as after training on a grid."""
+    """The first of `scales` at which nothing is rounded, as after training on a grid."""
     names = {draft.name for draft in group}
     numbers = []
     for draft in group:
@@ -145,9 +151,7 @@ def _exact_scale(
         if isinstance(draft, Fired) and not is_memoryless(draft):
             numbers.append(draft.form.bias)
     weights = [weight for draft in group for weight in _weights_on_spikes(draft, drafts)]
-    for scale in 2.0 ** np.arange(_SCALE_BITS + 1):
-        if scale > room:
-            return None
+    for scale in scales:
         if not any(np.any(each * scale % 1) for each in numbers) and all(
             exact_synapse(weight * scale, limits) for weight in weights
         ):
@@ -156,9 +160,8 @@ def _exact_scale(
 
 
 def _weights_on_spikes(draft: Draft, drafts: Mapping[str, Draft]) -> list[np.ndarray]:
-    if isinstance(draft, Sent | Pooled):
+    if not isinstance(draft, Summed | Fired):
         return []
-    assert isinstance(draft, Summed | Fired)
     return [weight for name, weight in draft.form.terms.items() if _is_whole(drafts[name], drafts)]
 
 

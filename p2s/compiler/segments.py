@@ -48,8 +48,8 @@ def _rounds(graph: FloatGraph, chip: ChipGraph, nodes: Mapping[str, Node]) -> di
             flow.add_edges_from((name, made, {"trips": 0}) for name in graph.operands(operator))
     for tensor, (form, _, _) in chip.results.items():
         flow.add_edge(("chip", form.lone_node), tensor, trips=1)
-    for name, draft in chip.drafts.items():
-        if isinstance(draft, Sent):
+    for name in nodes:
+        if isinstance(draft := chip.drafts[name], Sent):
             flow.add_edge(draft.operand.tensor, ("chip", name), trips=0)
         for source in sources(nodes[name]):
             flow.add_edge(("chip", source), ("chip", name), trips=0)

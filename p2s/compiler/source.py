@@ -1,14 +1,17 @@
 """What the compiler starts from: a module, sample inputs, and what its program must remember."""
 
-import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import nn
 
+from p2s.compiler.importers.modules import Choice, adopt, call
+from p2s.compiler.importers.state_dicts import refuse_pickled_module
+from p2s.compiler.importers.swaps import Foreign
 from p2s.errors import ModelError
 from p2s.files import PathLike
 from p2s.models.checkpoint import Model, load_model
@@ -35,10 +38,10 @@ class Source:
     task: Literal["classify", "segment", "tensor"] = "tensor"
     classes: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
+    foreign: Foreign = field(default_factory=Foreign)
 
     def output(self, sample: Sample) -> np.ndarray:
-        with torch.no_grad():
-            return self.module(*map(torch.tensor, sample)).numpy()
+        return call(self.module, sample).numpy(force=True)
 
     def norm_peaks(self) -> dict[str, float]:
         """The magnitude that each batch norm's learnt statistics foretell for its output."""
@@ -50,13 +53,19 @@ class Source:
 
 
 def open_source(
-    model: PathLike | Model | nn.Module, example: Any, calibrate: Iterable[Any] | None
+    model: PathLike | Model | nn.Module,
+    example: Any,
+    calibrate: Iterable[Any] | None,
+    take: Choice = None,
 ) -> Source:
     if isinstance(model, nn.Module):
-        return _from_module(model, example, calibrate)
-    if example is not None:
-        raise ModelError("example= is for a module; a checkpoint knows its own input")
-    return _from_model(model if isinstance(model, Model) else load_model(model), calibrate)
+        return _from_module(model, example, calibrate, take)
+    if not isinstance(model, Model):
+        refuse_pickled_module(Path(model))
+        model = load_model(model)
+    if example is not None or take is not None:
+        raise ModelError(f"{model.name} knows its input and output; give no example, take nothing")
+    return _from_model(model, calibrate)
 
 
 def _from_model(model: Model, calibrate: Iterable[Any] | None) -> Source:
@@ -75,29 +84,37 @@ def _from_model(model: Model, calibrate: Iterable[Any] | None) -> Source:
         one_hot = np.eye(network.categories, dtype=np.float32)
         inputs.append(one_hot[np.arange(len(clouds)) % network.categories])
     starts = range(1, len(clouds), 1 if network.ragged else _CLOUDS_AT_ONCE)
+    samples = tuple(zip(*(np.split(array, starts) for array in inputs), strict=True))
+    module, foreign = adopt(network, samples[0])
     return Source(
         model.name,
-        _for_inference(network),
-        tuple(zip(*(np.split(array, starts) for array in inputs), strict=True)),
+        module,
+        samples,
         batched=not network.ragged,
         task=network.task,
         classes=tuple(model.classes),
         preprocessing=preprocessing,
+        foreign=foreign,
     )
 
 
-def _from_module(module: nn.Module, example: Any, calibrate: Iterable[Any] | None) -> Source:
+def _from_module(
+    module: nn.Module, example: Any, calibrate: Iterable[Any] | None, take: Choice
+) -> Source:
     name = type(module).__name__
     if example is None:
         raise ModelError(f"to compile the module {name}, pass example=(tensors that it takes)")
-    samples = tuple(_sample(each) for each in (example, *(() if calibrate is None else calibrate)))
+    samples = tuple(
+        as_sample(each) for each in (example, *(() if calibrate is None else calibrate))
+    )
     shapes = {tuple(array.shape for array in sample) for sample in samples}
     if len(shapes) > 1:
         raise ModelError(f"calibration inputs must have the example's shape; got {sorted(shapes)}")
-    return Source(name, _for_inference(module), samples)
+    module, foreign = adopt(module, samples[0], take)
+    return Source(type(module).__name__, module, samples, foreign=foreign)
 
 
-def _sample(inputs: Any) -> Sample:
+def as_sample(inputs: Any) -> Sample:
     tensors: Sequence[Any] = inputs if isinstance(inputs, tuple | list) else (inputs,)
     if not tensors or not all(isinstance(each, torch.Tensor | np.ndarray) for each in tensors):
         raise ModelError("an example must be a tensor, or a tuple of tensors")
@@ -116,8 +133,3 @@ def _generated(preprocessing: Preprocessing) -> np.ndarray:
     points = Preprocessing(preprocessing.points).prepare(np.stack(shapes))
     features = np.random.default_rng(0).random((*points.shape[:2], preprocessing.channels - 3))
     return np.concatenate([points, features], axis=-1, dtype=np.float32)
-
-
-def _for_inference(module: nn.Module) -> nn.Module:
-    """A copy, so that the caller's module keeps its device and its training mode."""
-    return copy.deepcopy(module).cpu().float().eval()

@@ -96,13 +96,17 @@ def write_record(path: PathLike, kind: str, record: dict[str, Any]) -> None:
         scratch.write_bytes(buffer.getbuffer())
 
 
-def read_record(path: Path, kind: str) -> dict[str, Any]:
-    """The tensors and plain values that `write_record` stored."""
+def require_safe_torch(path: Path) -> None:
     if torch.__version__ < SAFE_TORCH:
         raise ModelError(
             f"loading {path} safely needs torch {SAFE_TORCH} or newer, and this is "
             f"{torch.__version__}; upgrade it, or compile elsewhere and bring the .p2s file"
         )
+
+
+def read_record(path: Path, kind: str) -> dict[str, Any]:
+    """The tensors and plain values that `write_record` stored."""
+    require_safe_torch(path)
     try:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():  # torch.load checks no checksum
@@ -117,7 +121,7 @@ def read_record(path: Path, kind: str) -> dict[str, Any]:
     if not isinstance(record, dict) or record.get("format") != kind:
         raise ModelError(
             f"{path} is not a {kind} file; for a network of your own, "
-            "load its weights and call p2s.compile(module, example=...)"
+            "add --model and --input-shape, or call p2s.compile(module, example=...)"
         )
     if record.get("version") != VERSION:
         raise ModelError(

@@ -7,11 +7,13 @@ arguments, through which models call it and the compiler sees it.
 from collections.abc import Callable
 from typing import Any
 
-from p2s.pointcloud import aggregate, grid, grouping, neighbours, sampling
-from p2s.program import host_neurons
+from p2s.pointcloud import aggregate, grid, grouping, moments, neighbours, sampling
+from p2s.program import foreign_neurons, host_neurons, rasters
 
 KERNELS: dict[str, Callable[..., Any]] = {
+    "cuba": foreign_neurons.cuba,
     "delay": host_neurons.delay,
+    "describe_patches": moments.describe_patches,
     "farthest_points": sampling.farthest_points,
     "fire": host_neurons.fire,
     "grid_subsample": grid.grid_subsample,
@@ -20,7 +22,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "nearest": neighbours.nearest,
     "pool_neighbours": aggregate.pool_neighbours,
     "radius_neighbours": grid.radius_neighbours,
+    "require_spikes": rasters.require_spikes,
+    "voltages": foreign_neurons.voltages,
 }
 
-MACS: dict[str, Callable[..., int]] = {"kernel_point_sum": aggregate.kernel_point_macs}
+MACS: dict[str, Callable[..., int]] = {
+    "describe_patches": moments.patch_macs,
+    "kernel_point_sum": aggregate.kernel_point_macs,
+}
 """For the kernels that multiply and add, how many times they do so on the same arguments."""

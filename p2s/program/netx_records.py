@@ -8,9 +8,17 @@ from dataclasses import asdict
 from typing import Any
 
 import h5py
+import numpy as np
 
 from p2s.program.arithmetic import Widths
 from p2s.program.graph import Fire, Input, Node, Pool, Segment, Sum, Synapse
+
+WEIGHT_MIN, WEIGHT_MAX, DELAY_MAX = -256, 254, 62
+"""netx clips what lies beyond these. Without a negative weight, it goes one higher."""
+
+
+def fits_netx(weight: np.ndarray) -> bool:
+    return bool(weight.min() >= WEIGHT_MIN and weight.max() <= WEIGHT_MAX + (weight.min() >= 0))
 
 
 def write_segment(group: h5py.Group, segment: Segment) -> None:

@@ -121,6 +121,10 @@ class Program:
     host_nodes: tuple[HostNode, ...] = ()
     agreement: tuple[Agreement, ...] = ()
     core_map: CoreMap | None = None
+    output_agreement: float | None = None
+    """How much of its output on the sample the whole program shares with the source model."""
+    takes_rasters: bool = False
+    """Whether the input is [rasters, channels, steps], with any number of steps."""
 
     @property
     def chip_stages(self) -> tuple[ChipStage, ...]:

@@ -48,7 +48,7 @@ def load(path: PathLike) -> Program:
     try:
         image = _checked_image(Path(path))
         with h5py.File(io.BytesIO(image)) as file:
-            _refuse_references(file, len(image))
+            refuse_references(file, len(image))
             tree = json.loads(
                 file["program"][()].tobytes(), object_hook=lambda item: _restored(item, file)
             )
@@ -84,14 +84,14 @@ def _checked_image(path: Path) -> bytes:
     return image
 
 
-def _refuse_references(file: h5py.File, file_size: int) -> None:
+def refuse_references(file: h5py.File, file_size: int) -> None:
     """HDF5 can point into other files, and can declare arrays far larger than it holds."""
     pending, visited, declared = [file], {file.id}, 0
     while pending:
         group = pending.pop()
         for name in group:
             if not isinstance(group.get(name, getlink=True), h5py.HardLink):
-                raise ProgramError(f"holds the link {name}, and a program must stand alone")
+                raise ProgramError(f"holds the link {name}, and it must stand alone")
             item = group[name]
             if isinstance(item, h5py.Dataset):
                 if item.external or item.is_virtual or item.chunks:

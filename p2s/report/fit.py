@@ -44,6 +44,7 @@ def compile_report(program: Program) -> Report:
         "crossings": crossings,
         "segments": [_segment(*pair, core_map) for pair in zip(stages, circuits, strict=True)],
         "layers": layers,
+        "output_agreement": program.output_agreement,
         "warnings": list(_warnings(circuits, core_map, target)),
     }
     return Report(program, figures)

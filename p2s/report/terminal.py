@@ -46,6 +46,10 @@ def _partition(figures: Record) -> Iterator[RenderableType]:
             ),
             [2 - layer["agreement"] if layer["agreement"] is not None else 0 for layer in layers],
         )
+    if (shared := figures["output_agreement"]) is not None:
+        yield _text(
+            f"On the sample, the whole program's output agrees {percent(shared)} with the model's."
+        )
     if crossings := figures["crossings"]:
         arrows = {"to_chip": "in ", "to_host": "out"}
         yield _table(

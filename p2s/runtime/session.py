@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
 from types import TracebackType
 from typing import Any
 
@@ -12,6 +13,7 @@ from p2s.errors import BackendError, CloudError, P2SError
 from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.preprocess import as_batch
 from p2s.program.program import Program
+from p2s.program.rasters import as_rasters, with_steps
 from p2s.runtime.backend import Backend, ReferenceBackend
 from p2s.runtime.fast import FastBackend
 from p2s.runtime.host import Executor, Trace
@@ -22,6 +24,8 @@ from p2s.runtime.workers import Workers, usable_cores
 BACKENDS = ("fast", "lava", "loihi2", "reference")
 _VALUES_AT_ONCE = 1 << 20
 """Clouds run in chunks whose largest layer has about this many values, so as to stay in cache."""
+_LENGTHS_KEPT = 16
+"""A program that takes rasters stays ready for this many different lengths."""
 
 Category = str | int | Sequence[str | int] | np.ndarray | None
 """What a part segmenter's clouds are, by name or index: one for all, or one for each."""
@@ -71,6 +75,9 @@ class Session:
         self._chunk = _clouds_at_once(program)
         try:
             self._executor = Executor(program, backend, self._workers)
+            self._retimed = lru_cache(_LENGTHS_KEPT)(
+                lambda steps: Executor(with_steps(program, steps), backend, self._workers)
+            )
         except BaseException:
             self.close()
             raise
@@ -117,7 +124,8 @@ class Session:
         return self.trace_prepared(*arrays)
 
     def trace_prepared(self, *arrays: np.ndarray) -> Trace:
-        return self._executor.run_plainly(self._checked(arrays), clouds=1, trace=True)
+        checked = self._checked(arrays)
+        return self._executor_for(checked).run_plainly(checked, clouds=1, trace=True)
 
     def prepare(self, *inputs: Any, category: Category = None) -> list[np.ndarray]:
         """The arrays that the program's first stage takes."""
@@ -136,13 +144,14 @@ class Session:
     def run_prepared(self, *arrays: np.ndarray) -> Result:
         """Run arrays that are already as `prepare` gives them."""
         checked = self._checked(arrays)
-        clouds = len(checked[0]) if self.program.preprocessing else 1
+        executor, program = self._executor_for(checked), self.program
+        clouds = len(checked[0]) if program.preprocessing or program.takes_rasters else 1
         if clouds == 1:
-            output, layers, spikes = self._executor.run(checked, 1)
+            output, layers, spikes = executor.run(checked, 1)
             return Result(output, dict(zip(layers, spikes, strict=True)))
         size = min(self._chunk, -(-clouds // self.threads))
         chunks = [[array[at : at + size] for array in checked] for at in range(0, clouds, size)]
-        done = self._workers.map(lambda chunk: self._executor.run(chunk, len(chunk[0])), chunks)
+        done = self._workers.map(lambda chunk: executor.run(chunk, len(chunk[0])), chunks)
         spikes = np.concatenate([each.spikes for each in done], axis=1)
         counts = dict(zip(done[0].layers, spikes, strict=True))
         return Result(np.concatenate([each.output for each in done]), counts)
@@ -191,6 +200,11 @@ class Session:
             raise CloudError(f"{name} takes one array of points, and got {len(inputs)}")
         return inputs[0]
 
+    def _executor_for(self, arrays: Sequence[np.ndarray]) -> Executor:
+        if self.program.takes_rasters and arrays[0].shape[-1] != self.program.inputs[0].shape[-1]:
+            return self._retimed(arrays[0].shape[-1])
+        return self._executor
+
     def _checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         program = self.program
         if self._closed:
@@ -198,7 +212,9 @@ class Session:
         batch = 1 if program.preprocessing else 0  # any number of clouds may be given
         given = [array.shape[batch:] for array in arrays]
         wanted = [tensor.shape[batch:] for tensor in program.inputs]
-        if given != wanted:
+        if program.takes_rasters:
+            arrays = [as_rasters(program, arrays)]
+        elif given != wanted:
             raise CloudError(f"{program.name} takes input of shape {wanted}, and got {given}")
         if batch and (len(sizes := {len(array) for array in arrays}) > 1 or 0 in sizes):
             raise CloudError(

@@ -1,0 +1,1 @@
+"""Ways in for models that were not written for p2s."""
