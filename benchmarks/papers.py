@@ -1,9 +1,10 @@
 """Compile networks, verify each against Lava on one real cloud, and estimate what it costs.
 
-    python -m benchmarks.papers CLOUD_FILE [MODEL|RECIPE]...
+    python -m benchmarks.papers MODELNET40_DIR [MODEL|RECIPE]...
 
-A recipe that has no bundled model is taken untrained, with the firing rates that `p2s init` gives.
-Every step is the command that a user would type, in a process of its own.
+Costs are means over ten shapes spread through the test split, and Lava gets the first. A recipe that
+has no bundled model is taken untrained, with the firing rates that `p2s init` gives. Every step is
+the command that a user would type, in a process of its own.
 """
 
 import argparse
@@ -12,18 +13,27 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from p2s.models.bundled import bundled_models
+from p2s.training.datasets import open_dataset, spread
 from p2s.training.recipe import recipe_names
 
 FULL_SIZE = ["p2sreslnet-modelnet40", "spikenet-modelnet40"]
 COST = ("seconds", "cpu_seconds", "peak_bytes")
 SHOWN = {
     "compile": ("chip_segments", "cores", "chips", *COST),
-    "profile": ("synaptic_ops", "link_values", "host_macs", "chip_energy_j", "system_energy_j"),
+    "profile": (
+        "synaptic_ops",
+        "link_values",
+        "host_macs",
+        "chip_energy_j",
+        "chip_energy_range_j",
+        "system_energy_j",
+    ),
     "analyse": ("spikenet_formula",),
     "verify": ("identical", "layers", "values", "spikes", "silent_layers", "seconds"),
 }
@@ -45,21 +55,23 @@ def p2s(*arguments: str) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cloud_file")
+    parser.add_argument("data_dir")
     parser.add_argument("models", nargs="*", default=FULL_SIZE)
     parser.add_argument("--skip", action="append", default=[], choices=list(SHOWN)[1:])
     options = parser.parse_args()
+    shapes = [sample.load().points for sample in spread(open_dataset(options.data_dir).test, 10)]
     for name in options.models:
         with TemporaryDirectory() as folder:
-            model, program = name, str(Path(folder, "model.p2s"))
+            model, program, clouds = name, f"{folder}/model.p2s", f"{folder}/clouds.npy"
+            np.save(clouds, np.stack(shapes))
             if name in recipe_names() and name not in bundled_models():
-                model = str(Path(folder, "model.pt"))
+                model = f"{folder}/model.pt"
                 p2s("init", name, "-o", model)
             steps = {
                 "compile": (model, "-o", program),
-                "profile": (program, options.cloud_file, "--limit", "10"),
-                "analyse": (model, options.cloud_file, "--limit", "10"),
-                "verify": (program, options.cloud_file, "--limit", "1"),
+                "profile": (program, clouds),
+                "analyse": (model, clouds),
+                "verify": (program, clouds, "--limit", "1"),
             }
             for command, arguments in steps.items():
                 if command not in options.skip:
