@@ -10,6 +10,7 @@ from onnx import helper
 from p2s.compiler import operations as op
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed, varies
+from p2s.compiler.schedule import needed_for
 from p2s.program.crossing import Layout, Receive, Send
 from p2s.program.program import ChipStage
 
@@ -24,6 +25,7 @@ def fuse_host(
 
     Operators whose results are no longer read stay in the list, for the scheduler to drop.
     """
+    host = needed_for(host, {graph.output, *(name for stage in chip for name in stage.inputs)})
     fusion = _Fusion(graph, host, chip, seen)
     stages = [
         replace(
@@ -33,7 +35,7 @@ def fuse_host(
         )
         for stage in chip
     ]
-    operators = [fusion.fold(each) for each in host if each not in fusion.absorbed]
+    operators = [fusion.simplify(each) for each in host if each not in fusion.absorbed]
     return replace(graph, constants=fusion.constants), operators, stages
 
 
@@ -62,7 +64,7 @@ class _Fusion:
             operation = self._describe(maker)
             if isinstance(operation, op.Neurons) and neurons is None:
                 steps = stage.segment.steps
-                plain = not stage.segment[send.node].graded and tensor not in self._readers
+                plain = not stage.segment[send.node].graded and not self._host_uses(tensor)
                 if not (plain and self._steps_lead(tensor, layout) and layout.steps == steps):
                     break
                 neurons = maker.attributes
@@ -97,16 +99,31 @@ class _Fusion:
         if factors[layout.order[1]] != -1:
             factors[layout.order[1]] //= run
         (tensor,) = reader.outputs
-        pooled = tuple(-1 if varies(size) else size for size in self._seen[tensor].shape)
+        pooled = _open_shape(self._seen[tensor].shape)
         return replace(
             receive, tensor=tensor, layout=Layout(pooled, tuple(factors), layout.order), run=run
         )
 
-    def fold(self, norm: Operator) -> Operator:
+    def simplify(self, operator: Operator) -> Operator:
+        operation = self._describe(operator)
+        if isinstance(operation, op.Reshape):
+            return self._plain_reshape(operator)
+        if operator.type == "BatchNormalization" and isinstance(operation, op.Affine):
+            return self._fold(operator, operation)
+        return operator
+
+    def _plain_reshape(self, operator: Operator) -> Operator:
+        """One that copies nothing, as Expand would, and computes no shape at run time."""
+        (result,) = operator.outputs
+        shape = _open_shape(self._seen[result].shape)
+        if shape.count(-1) > 1 or 0 in shape:
+            return operator
+        self.constants[f"{result}:shape"] = np.array(shape, np.int64)
+        node = helper.make_node("Reshape", [operator.inputs[0], f"{result}:shape"], [result])
+        return Operator(node, operator.module)
+
+    def _fold(self, norm: Operator, affine: op.Affine) -> Operator:
         """A batch norm that follows a matrix product, as one product."""
-        affine = self._describe(norm) if norm.type == "BatchNormalization" else None
-        if not isinstance(affine, op.Affine):
-            return norm
         tensor, shape = norm.inputs[0], self._seen[norm.inputs[0]].shape
         while len(shape) == 2 and self._only_reader(tensor) and tensor in self._makers:
             maker = self._makers[tensor]
@@ -128,6 +145,15 @@ class _Fusion:
     def _describe(self, operator: Operator) -> op.Operation | None:
         return op.describe(operator, self._graph, self._seen)
 
+    def _host_uses(self, tensor: str) -> bool:
+        """Whether the host needs the values for more than reshaping and sending them."""
+        return any(
+            reader is None
+            or not isinstance(self._describe(reader), op.Reshape)
+            or self._host_uses(reader.outputs[0])
+            for reader in self._readers.get(tensor, [])
+        )
+
     def _only_reader(self, tensor: str) -> Operator | None:
         readers = self._readers.get(tensor, [])
         return readers[0] if len(readers) == 1 and tensor not in self._sent else None
@@ -143,3 +169,7 @@ class _Fusion:
         before, after = (self._seen[each[0]].shape for each in (operator.inputs, operator.outputs))
         one_step = (1,) * (len(after) - len(before)) + before == (1, *after[1:])
         return one_step and layout.steps > 1 and self._steps_lead(operator.outputs[0], layout)
+
+
+def _open_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-1 if varies(size) else size for size in shape)

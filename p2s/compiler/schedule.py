@@ -14,7 +14,7 @@ def schedule(
     seen: Mapping[str, Observed],
 ) -> tuple[Stage, ...]:
     """Kernels and segments run as soon as they can, and float work only once they wait for it."""
-    host = _needed(host, {graph.output, *(name for stage in chip for name in stage.inputs)})
+    host = needed_for(host, {graph.output, *(name for stage in chip for name in stage.inputs)})
     floats = [operator for operator in host if not operator.is_kernel]
     others: list[Stage] = [*(kernel_stage(each) for each in host if each.is_kernel), *chip]
     ready = {*graph.inputs, *graph.constants, ""}
@@ -40,10 +40,11 @@ def _awaited(floats: list[Operator], others: list[Stage], ready: set[str]) -> li
         if within_reach.issuperset(operator.inputs):
             within_reach.update(operator.outputs)
     next_up = [stage for stage in others if within_reach.issuperset(stage.inputs)]
-    return _needed(floats, {name for stage in next_up for name in stage.inputs})
+    return needed_for(floats, {name for stage in next_up for name in stage.inputs})
 
 
-def _needed(operators: Sequence[Operator], wanted: set[str]) -> list[Operator]:
+def needed_for(operators: Sequence[Operator], wanted: set[str]) -> list[Operator]:
+    """Those of `operators` that the `wanted` tensors depend on."""
     needed = []
     for operator in reversed(operators):
         if wanted.intersection(operator.outputs):

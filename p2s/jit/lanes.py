@@ -10,12 +10,12 @@ from numba.extending import intrinsic
 from p2s.jit.vector import VectorType, common_type, convert, shuffle
 
 
-def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
-    """Call the LLVM intrinsic `name` in its version for `vector`."""
-    suffix = f"v{vector.type.count}{vector.type.element.intrinsic_name}"
-    kind = ir.FunctionType(result, [vector.type])
+def _call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
+    """Call the LLVM intrinsic `name` in its version for `vectors`."""
+    suffix = f"v{vectors[0].type.count}{vectors[0].type.element.intrinsic_name}"
+    kind = ir.FunctionType(result, [vector.type for vector in vectors])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
-    return builder.call(function, [vector])
+    return builder.call(function, vectors)
 
 
 @intrinsic(prefer_literal=True)
@@ -90,6 +90,16 @@ def rint(typing: Any, vector: Any) -> Any:
         return _call(builder, "rint", values[0].type, values[0])
 
     return vector(vector), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
+    """`first × second + third` for floats, rounded once where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "fmuladd", values[0].type, *values)
+
+    return first(first, first, first), emit
 
 
 def _reduction(extreme: str) -> Any:

@@ -120,17 +120,3 @@ def store_mask(typing: Any, address: Any, mask: Any) -> Any:
         builder.store(word, builder.inttoptr(values[0], word.type.as_pointer()), align=1)
 
     return types.void(types.intp, mask), emit
-
-
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Start fetching the cache line at the integer `address`, which need not be valid."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        place = builder.inttoptr(values[0], cgutils.voidptr_t)
-        for_reading, keep, is_data = map(cgutils.int32_t, (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch")
-        builder.call(function, [place, for_reading, keep, is_data])
-
-    return types.void(types.intp), emit

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from p2s.models.fused import has_triton
-from p2s.pointcloud import neighbours, sampling
+from p2s.pointcloud import grouping, moments, neighbours, sampling
 
 GPU_POINTS = 1 << 15
 """Larger clouds go to the host's kernels, which prune."""
@@ -45,6 +45,32 @@ def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
 @nearest.register_fake
 def _(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
     return clouds.new_empty((*queries.shape[:2], count), dtype=torch.int64)
+
+
+@torch.library.custom_op("p2s::group_affine", mutates_args=())
+def group_affine(
+    features: Tensor, centres: Tensor, near: Tensor, scale: Tensor, shift: Tensor, epsilon: float
+) -> Tensor:
+    """The geometric affine module as one operator: the form in which the compiler sees it."""
+    arrays = (tensor.numpy(force=True) for tensor in (features, centres, near, scale, shift))
+    return torch.from_numpy(grouping.group_affine(*arrays, epsilon=epsilon))
+
+
+@group_affine.register_fake
+def _(features: Tensor, centres: Tensor, near: Tensor, *rest: Tensor | float) -> Tensor:
+    return features.new_empty((*features.shape[:-2], *near.shape[1:], 2 * features.shape[-1]))
+
+
+@torch.library.custom_op("p2s::describe_patches", mutates_args=())
+def describe_patches(points: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
+    """StreamNet's patch description as one operator: the form in which the compiler sees it."""
+    arrays = (tensor.numpy(force=True) for tensor in (points, centres, radii))
+    return torch.from_numpy(moments.describe_patches(*arrays))
+
+
+@describe_patches.register_fake
+def _(points: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
+    return points.new_empty((*centres.shape[:2], 15 + 10 * radii.shape[0]))
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:

@@ -10,21 +10,26 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from p2s.errors import ModelError
 from p2s.models.geometry import farthest_points, gather, nearest
 from p2s.models.layers import LinearNorm, Norm, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
 from p2s.models.surrogates import SurrogateName
 
+THINNEST = 0.01
 SPARSE, RARE = -0.8, -1.5
 """Starting biases: for most neurons, and for those whose spikes are pooled."""
 
 
 class StreamNetConfig(Config):
     patches: PositiveInt = 64
-    neighbours: PositiveInt = 16
+    neighbours: NonNegativeInt = 16
+    """Points about each centre that the chip sees one by one. With 0 it sees only descriptions."""
     radii: tuple[PositiveFloat, ...] = (0.2, 0.5)
     """Balls about each centre whose density, mean and covariance describe the patch."""
+    proportions: bool = True
+    """Also describe how thin, flat or round each ball's points are."""
     point_code: tuple[PositiveInt, PositiveInt] = (32, 64)
     """Widths of the host's hidden layer and of its spikes, for each neighbour."""
     patch_code: tuple[PositiveInt, PositiveInt] = (128, 128)
@@ -35,6 +40,11 @@ class StreamNetConfig(Config):
     features: PositiveInt = 512
     head: PositiveInt = 256
     dropout: float = Field(0.3, ge=0, lt=1)
+    """In the head."""
+    patch_dropout: float = Field(0.0, ge=0, lt=1)
+    """Training leaves up to this share of a cloud's patches out of the count."""
+    code_dropout: float = Field(0.0, ge=0, lt=1)
+    """The share of training clouds without their patch code, so that the neighbours matter too."""
     steps: PositiveInt = 1
     neuron: Literal["if", "relu"] = "if"
     """With "relu" the network is its own non-spiking control, or a teacher."""
@@ -47,10 +57,16 @@ class StreamNet(Network):
 
     def __init__(self, config: StreamNetConfig, channels: int, classes: int) -> None:
         super().__init__(config, channels, classes)
-        self.point_code = Code(config, 3 + channels, *config.point_code)
-        self.patch_code = Code(config, 15 + 10 * len(config.radii), *config.patch_code)
-        self.local = Layer(config, config.point_code[1], config.local, RARE)
-        self.join = LinearNorm(config.local + config.patch_code[1], config.width, SPARSE)
+        if channels > 3 and not config.neighbours:
+            raise ModelError("a point's features enter as neighbours; raise network.neighbours")
+        balls, joined = len(config.radii), config.patch_code[1]
+        described = 21 + 15 * balls if config.proportions else 15 + 10 * balls
+        self.patch_code = Code(config, described, *config.patch_code)
+        if config.neighbours:
+            self.point_code = Code(config, 3 + channels, *config.point_code)
+            self.local = Layer(config, config.point_code[1], config.local, RARE)
+            joined += config.local
+        self.join = LinearNorm(joined, config.width, SPARSE)
         self.shortcuts = nn.ModuleList(Shortcut(config) for _ in range(config.shortcuts))
         self.neuron = make_neuron(config)
         self.features = Layer(config, config.width, config.features, RARE)
@@ -66,18 +82,31 @@ class StreamNet(Network):
     def forward(self, clouds: Tensor) -> Tensor:
         config, points = self.config, clouds[..., :3]
         centres = gather(points, farthest_points(points, config.patches))
-        near = gather(clouds, nearest(points, centres, config.neighbours))
-        offsets = near[..., :3] - centres[:, :, None]
-        point_spikes = self.point_code(torch.cat([5 * offsets, near], -1))
-        patch_spikes = self.patch_code(describe_patches(points, centres, config.radii))
+        description = describe_patches(points, centres, config.radii)
+        if config.proportions:
+            description = torch.cat([description, *proportions(description, config.radii)], -1)
+        spikes = self.patch_code(description)
+        if self.training and config.code_dropout:
+            spikes = spikes * (torch.rand_like(points[:, :1, :1]) >= config.code_dropout)
+        if config.neighbours:
+            near = gather(clouds, nearest(points, centres, config.neighbours))
+            offsets = near[..., :3] - centres[:, :, None]
+            point_spikes = self.point_code(torch.cat([5 * offsets, near], -1))
+            spikes = torch.cat([self.local(point_spikes).amax(-2), spikes], -1)
 
-        local = self.local(point_spikes).amax(-2)
-        membrane = self.join(torch.cat([local, patch_spikes], -1))
+        membrane = self.join(spikes)
         for shortcut in self.shortcuts:
             membrane = shortcut(membrane)
-        counts = self.features(self.neuron(membrane)).sum(-2)
-
+        counts = self._count(self.features(self.neuron(membrane)))
         return self.head(torch.log1p(counts.sum(0)))
+
+    def _count(self, spikes: Tensor) -> Tensor:
+        if not (self.training and self.config.patch_dropout):
+            return spikes.sum(-2)
+        draws = torch.rand(spikes.shape[1:3], device=spikes.device)
+        kept = (draws >= self.config.patch_dropout * torch.rand_like(draws[:, :1])).float()
+        weights = kept / kept.mean(-1, keepdim=True).clamp(min=1e-6)
+        return (weights[:, None] @ spikes).squeeze(-2).float()
 
 
 def make_neuron(config: StreamNetConfig) -> nn.Module:
@@ -122,6 +151,8 @@ class Shortcut(nn.Module):
 
 def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) -> Tensor:
     """[B, M, 15 + 10·radii]: each centre, the cloud's extent and spread, and the shape nearby."""
+    if torch.compiler.is_exporting():
+        return torch.ops.p2s.describe_patches(points, centres, torch.tensor(radii))
     with torch.autocast(points.device.type, enabled=False):
         powers = torch.cat([torch.ones_like(points[..., :1]), points, _products(points)], -1)
         whole = torch.cat([centres.amin(1), centres.amax(1), 4 * powers[..., 4:].mean(1)], -1)
@@ -138,6 +169,25 @@ def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) 
             covariance = (squares - _products(mean)) * (8 / radius**2)
             parts += [density, (mean - centres) * (3 / radius), covariance]
         return torch.cat(parts, -1)
+
+
+def proportions(description: Tensor, radii: tuple[float, ...]) -> list[Tensor]:
+    """Ratios and logarithms of a description, which one hidden layer would learn poorly."""
+    centres, low, high = description[..., :3], description[..., 3:6], description[..., 6:9]
+    extent = high - low + 2 * THINNEST
+    parts = [(2 * centres - low - high) / extent, extent.log()]
+    if radii:
+        balls = description[..., 15:].unflatten(-1, (len(radii), 10))
+        # Without a floor, a flat patch would give away how its file rounded the coordinates.
+        floors = [balls[..., i, 4:7] + 8 * (THINNEST / r) ** 2 for i, r in enumerate(radii)]
+        variances = torch.stack(floors, -2)
+        (xx, yy, zz), (xy, yz, zx) = variances.unbind(-1), balls[..., 7:].unbind(-1)
+        trace = xx + yy + zz
+        anisotropy = (xx * xx + yy * yy + zz * zz + 2 * (xy * xy + yz * yz + zx * zx)) / trace**2
+        volume = xx * (yy * zz - yz * yz) + xy * (2 * yz * zx - zz * xy) - yy * zx * zx
+        roundness = (27 * volume / trace**3).clamp(min=1e-4)
+        parts += [variances.flatten(-2).log() / 2, 6 * anisotropy, roundness.log() / 2]
+    return parts
 
 
 def _products(vectors: Tensor) -> Tensor:

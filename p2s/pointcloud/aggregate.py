@@ -7,6 +7,12 @@ import numpy as np
 
 from p2s.errors import ProgramError
 from p2s.jit import kernel
+from p2s.jit.lanes import bits, count_bits, full, keep_rolled, lowest_bit
+from p2s.jit.memory import load, load_first, store, store_first
+
+_LANES = 16
+_SPAN = 32  # kernel points that are measured at once
+_AT_ONCE = 4
 
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The pairs that correlate: each one's neighbour, its (query, kernel point), and their weight."""
@@ -58,7 +64,7 @@ def kernel_point_spread(
     reach: float,
 ) -> np.ndarray:
     """The transpose of `kernel_point_sum`, which carries its gradient back to [T, n, D]."""
-    sums = sums.reshape(len(sums), len(queries) * len(kernel_points), -1)
+    sums = np.ascontiguousarray(sums).reshape(len(sums), len(queries) * len(kernel_points), -1)
     features = np.zeros((len(sums), len(points), sums.shape[2]), np.float32)
     sources, targets, weights = _links(points, queries, indices, kernel_points, reach)
     _accumulate(sums, targets, features, sources, weights)
@@ -83,8 +89,8 @@ def _links(
     kernel_points: np.ndarray,
     reach: float,
 ) -> Links:
-    points, queries = np.ascontiguousarray(points), np.ascontiguousarray(queries)
-    return _correlate(points, queries, indices, kernel_points.T.copy(), np.float32(reach))
+    arrays = map(np.ascontiguousarray, (points, queries, indices, kernel_points))
+    return _correlate(*arrays, np.float32(reach))
 
 
 @kernel
@@ -92,27 +98,49 @@ def _correlate(
     points: np.ndarray,
     queries: np.ndarray,
     indices: np.ndarray,
-    axes: np.ndarray,
+    kernel_points: np.ndarray,
     reach: np.float32,
 ) -> Links:
-    count = axes.shape[1]
-    room = np.count_nonzero(indices >= 0) * count
+    count = len(kernel_points)
+    axes = np.full((3, -(-count // _SPAN) * _SPAN), np.inf, np.float32)
+    for k in range(count):
+        for axis in range(3):
+            axes[axis, k] = kernel_points[k, axis]
+    room = indices.size * count + _AT_ONCE
     sources, targets = np.empty(room, np.uint32), np.empty(room, np.uint32)
-    weights, squares = np.empty(room, np.float32), np.empty(count, np.float32)
-    found = np.uint64(0)
+    weights, squares = np.empty(room, np.float32), np.empty(65, np.float32)
+    found = 0
     for row in range(len(queries)):
-        for source in indices[row]:
-            if source < 0:
+        for member in range(indices.shape[1]):
+            if indices[row, member] < 0:
                 break
-            x = points[source, 0] - queries[row, 0]
-            y = points[source, 1] - queries[row, 1]
-            z = points[source, 2] - queries[row, 2]
-            for k in range(count):
-                squares[k] = (x - axes[0, k]) ** 2 + (y - axes[1, k]) ** 2 + (z - axes[2, k]) ** 2
-            for k in range(count):  # few are within reach, so write them all and keep those
-                sources[found], targets[found], weights[found] = source, row * count + k, squares[k]
-                found += np.uint64(squares[k] < reach * reach)
-    return sources[:found], targets[:found], np.float32(1) - np.sqrt(weights[:found]) / reach
+            source = np.uintp(indices[row, member])
+            for first in range(0, count, _SPAN):
+                x = points[source, 0] - queries[row, 0] - load(axes, first, _SPAN)
+                y = points[source, 1] - queries[row, 1] - load(axes, axes.shape[1] + first, _SPAN)
+                z = (
+                    points[source, 2]
+                    - queries[row, 2]
+                    - load(axes, 2 * axes.shape[1] + first, _SPAN)
+                )
+                square = x * x + y * y + z * z
+                store(squares, 0, square)
+                reached = bits(square < reach * reach)
+                end = found + count_bits(reached)
+                while True:  # few are within reach, so write that many without asking
+                    store(sources, found, full(source, np.uint32, _AT_ONCE))
+                    for slot in range(_AT_ONCE):
+                        k, link = lowest_bit(reached), np.uintp(found + slot)
+                        targets[link], weights[link] = row * count + first + k, squares[k]
+                        reached &= reached - 1
+                    found += _AT_ONCE
+                    if not reached:
+                        break
+                found = end
+                keep_rolled()
+    for index in range(found):
+        weights[index] = np.float32(1) - np.sqrt(weights[index]) / reach
+    return sources[:found], targets[:found], weights[:found]
 
 
 @kernel
@@ -123,11 +151,17 @@ def _accumulate(
     targets: np.ndarray,
     weights: np.ndarray,
 ) -> None:
+    width = values.shape[2]
     for step in range(len(values)):
+        given, summed = values[step], totals[step]
         for link in range(len(weights)):
-            source, target, weight = sources[link], targets[link], weights[link]
-            for channel in range(values.shape[2]):
-                totals[step, target, channel] += weight * values[step, source, channel]
+            source, target, weight = sources[link] * width, targets[link] * width, weights[link]
+            for channel in range(0, width, _LANES):
+                left = width - channel
+                total = load_first(summed, target + channel, _LANES, left)
+                total += weight * load_first(given, source + channel, _LANES, left)
+                store_first(summed, target + channel, total, left)
+                keep_rolled()
 
 
 @kernel

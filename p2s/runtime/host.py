@@ -44,13 +44,16 @@ class Trace:
     host_seconds: float = 0.0
 
 
-def open_host_stage(stage: FloatStage | KernelStage, keep_memory: bool = True) -> HostCall:
+def open_host_stage(
+    stage: FloatStage | KernelStage, keep_memory: bool = True, threads: int = 1
+) -> HostCall:
     """A function from the stage's inputs to its outputs, for any number of threads at once."""
     if isinstance(stage, KernelStage):
         kernel = partial(KERNELS[stage.kernel], **stage.settings)
         return kernel if len(stage.outputs) > 1 else lambda *arrays: [kernel(*arrays)]
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # threads share out clouds, which scales better
+    options.intra_op_num_threads = threads  # sessions share out clouds, which scales better
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_cpu_mem_arena = keep_memory
     options.log_severity_level = 4  # failures arrive as exceptions
     session = onnxruntime.InferenceSession(stage.model, options, ["CPUExecutionProvider"])

@@ -7,6 +7,7 @@ check it and report a fault, and the reference operators then have the last word
 import math
 import threading
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -96,6 +97,8 @@ class Plan:
             record["kind"] = tables.SUM
             limit = signed_limit(self._segment.widths.message)
         else:  # a current that lasts is checked itself, and its input need only shift safely
+            if self._segment.steps == 1:  # so that nothing has time to decay
+                node = replace(node, current_decay=DECAY_UNITY, voltage_decay=DECAY_UNITY)
             limit = INPUT_LIMIT if node.current_decay == DECAY_UNITY else 2 * INPUT_LIMIT + 1
             if reach > INPUT_LIMIT or not self._make_gate(node, record, terms, reach):
                 self._make_fire(node, record)
@@ -103,15 +106,14 @@ class Plan:
 
     def _make_fire(self, node: Fire, record: Record) -> None:
         bias = node.bias.astype(np.int32) << node.bias_exponent
-        leaks = node.current_decay != DECAY_UNITY or node.voltage_decay != 0
+        leaks = node.current_decay != DECAY_UNITY or node.voltage_decay % DECAY_UNITY
         record["kind"] = tables.LEAKY if leaks else tables.FIRE
         record["threshold"] = _voltage_threshold(node)
         record["bias"] = self._keep(weights.padded(bias, record["width"]))
         record["current_decay"], record["voltage_decay"] = node.current_decay, node.voltage_decay
 
     def _make_gate(self, node: Fire, record: Record, terms: list[Record], reach: int) -> bool:
-        forgets = node.current_decay == node.voltage_decay == DECAY_UNITY
-        if not (forgets or self._segment.steps == 1):
+        if not node.current_decay == node.voltage_decay == DECAY_UNITY:
             return False
         if any(term["kind"] != tables.EVENTS or term["reach"] > term["limit"] for term in terms):
             return False

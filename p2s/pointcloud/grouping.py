@@ -1,0 +1,94 @@
+"""PointMLP's geometric affine module in two passes, with nothing in between stored."""
+
+import math
+
+import numpy as np
+from numpy import float32
+
+from p2s.errors import ProgramError
+from p2s.jit import inline, kernel
+from p2s.jit.lanes import full, keep_rolled
+from p2s.jit.memory import load_first, store, store_first
+
+_LANES = 16
+
+
+def group_affine(
+    features: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    *,
+    epsilon: float,
+) -> np.ndarray:
+    """Features [..., B, M, k, 2C] for `neighbours` [B, M, k] of `centres` [B, M].
+
+    The first half is a neighbour's offset from its centre in `features` [..., B, N, C], over the
+    deviation of all the cloud's offsets, scaled and shifted. The second is the centre's features.
+    """
+    *leading, batch, points, width = features.shape
+    fits = neighbours.ndim == 3 and centres.shape == neighbours.shape[:2] and len(centres) == batch
+    within = all(each.min() >= 0 and each.max() < points for each in (centres, neighbours))
+    if not (fits and within and scale.shape == shift.shape == (width,)):
+        raise ProgramError(f"the groups do not fit their features {list(features.shape)}")
+    clouds, scale, shift = (np.require(each, float32, "CAW") for each in (features, scale, shift))
+    indices = (np.require(each, np.int64, "CAW") for each in (centres, neighbours))
+    grouped = _group(clouds.reshape(-1, points, width), *indices, scale, shift, float(epsilon))
+    return grouped.reshape(*leading, *neighbours.shape, 2 * width)
+
+
+@kernel
+def _group(
+    clouds: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    epsilon: float,
+) -> np.ndarray:
+    (batch, count, members), width = neighbours.shape, len(scale)
+    grouped = np.empty((len(clouds), count, members, 2 * width), float32)
+    spare = np.empty((2, _LANES), float32)
+    for number in range(len(clouds)):
+        cloud, chosen, near = clouds[number], centres[number % batch], neighbours[number % batch]
+        gain = scale / float32(_deviation(cloud, chosen, near, spare) + epsilon)
+        for centre in range(count):
+            for member in range(members):
+                own, other = cloud[chosen[centre]], cloud[near[centre, member]]
+                _write_row(own, other, gain, shift, grouped[number, centre, member])
+    return grouped
+
+
+@inline
+def _write_row(
+    own: np.ndarray, other: np.ndarray, gain: np.ndarray, shift: np.ndarray, row: np.ndarray
+) -> None:
+    for channel in range(0, len(own), _LANES):
+        left = len(own) - channel
+        centre = load_first(own, channel, _LANES, left)
+        offset = load_first(other, channel, _LANES, left) - centre
+        offset *= load_first(gain, channel, _LANES, left)
+        store_first(row, channel, offset + load_first(shift, channel, _LANES, left), left)
+        store_first(row, len(own) + channel, centre, left)
+        keep_rolled()
+
+
+@inline
+def _deviation(cloud: np.ndarray, chosen: np.ndarray, near: np.ndarray, spare: np.ndarray) -> float:
+    """Unbiased. Each centre's offsets are summed in float32, and those sums in float64."""
+    width, total, total_squares = cloud.shape[1], 0.0, 0.0
+    for centre in range(len(chosen)):
+        sums = squares = full(0, float32, _LANES)
+        for channel in range(0, width, _LANES):
+            own = load_first(cloud, chosen[centre] * width + channel, _LANES, width - channel)
+            for member in near[centre]:
+                offset = load_first(cloud, member * width + channel, _LANES, width - channel) - own
+                sums += offset
+                squares += offset * offset
+        store(spare[0], 0, sums)
+        store(spare[1], 0, squares)
+        for lane in range(_LANES):
+            total, total_squares = total + spare[0, lane], total_squares + spare[1, lane]
+    size = near.size * width
+    return math.sqrt(max(total_squares - total * total / size, 0.0) / (size - 1))
