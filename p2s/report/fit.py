@@ -27,7 +27,7 @@ def compile_report(program: Program) -> Report:
     for layer in layers:
         entry = agreement.get(layer["name"])
         layer["agreement"] = float(entry.shared) if entry else None
-        layer["firing_rate"] = float(entry.firing_rate) if entry else None
+        layer["firing_rate"] = float(entry.firing_rate) if entry and not layer["graded"] else None
     crossings = [crossing for stage in stages for crossing in _crossings(stage)]
     figures = {
         "program": program.name,
@@ -76,6 +76,7 @@ def _layers(circuit: Circuit, splits: Splits, target: Target) -> Iterator[Record
             "segment": circuit.segment.name,
             "lanes": circuit[name].lanes,
             "channels": circuit[name].channels,
+            "graded": circuit[name].graded,
             "neurons": sum(population.size for population in populations),
             "cores": sum(splits[population.name].places.size for population in populations),
             "fit": {each: {"need": needs[each], "limit": limits[each]} for each in limits},

@@ -57,7 +57,8 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"si": words.si, "percent": words.percent, "plural": words.plural}
-    target, colours = Target.model_validate(program.target), _layer_colours(figures["layers"])
+    target = Target.model_validate(program.target)
+    legend, colours = _colours(figures["layers"])
     profiled = "measured" in figures
     rates = np.concatenate([cloud.rates for cloud in clouds] or [np.zeros(1)])
     low, high = np.quantile(rates, [0.02, 0.98])
@@ -67,6 +68,7 @@ def render(
         profiled=profiled,
         headlines=words.headlines(figures) if profiled else [],
         assumptions=words.assumptions(figures) if profiled else [],
+        legend=legend,
         colours=colours,
         cause_colours=CAUSE_COLOURS,
         resources=RESOURCES,
@@ -80,15 +82,12 @@ def render(
     )
 
 
-def _layer_colours(layers: Sequence[Record]) -> dict[tuple[str, str], str]:
-    """By segment and layer. Where layers outnumber the colours, a segment's share one."""
-    segments = dict.fromkeys(layer["segment"] for layer in layers)
-    by_segment = len(layers) > len(PALETTE) and len(segments) > 1
-    of_segment = dict(zip(segments, cycle(PALETTE)))
-    return {
-        (layer["segment"], layer["name"]): of_segment[layer["segment"]] if by_segment else colour
-        for layer, colour in zip(layers, cycle(PALETTE))
-    }
+def _colours(layers: Sequence[Record]) -> tuple[dict[str, str], dict[tuple[str, str], str]]:
+    """A legend, and the colour by segment and layer. Too many layers take their segment's."""
+    several = len({layer["segment"] for layer in layers}) > 1
+    key = "segment" if several and len(layers) > len(PALETTE) else "name"
+    legend = dict(zip(dict.fromkeys(layer[key] for layer in layers), cycle(PALETTE)))
+    return legend, {(layer["segment"], layer["name"]): legend[layer[key]] for layer in layers}
 
 
 def _chips(

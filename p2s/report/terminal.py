@@ -1,6 +1,5 @@
 """A report as text."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
@@ -34,11 +33,11 @@ def _summary(figures: Record) -> str:
 def _partition(figures: Record) -> Iterator[RenderableType]:
     if layers := figures["layers"]:
         yield _table(
-            ("On the chip", ">Lanes × width", ">Cores", ">Fullest core", ">Firing", ">Agreement"),
+            ("On the chip", ">Lanes", ">Cores", ">Fullest", ">Firing", ">Agreement"),
             (
                 (
                     layer["name"],
-                    f"{layer['lanes']} × {layer['channels']}",
+                    str(layer["lanes"]),
                     str(layer["cores"]),
                     *(percent(layer[key]) for key in ("fullness", "firing_rate", "agreement")),
                 )
@@ -50,26 +49,20 @@ def _partition(figures: Record) -> Iterator[RenderableType]:
         yield _text(
             f"On the sample, the whole program's output agrees {percent(shared)} with the model's."
         )
-    if crossings := figures["crossings"]:
-        arrows = {"to_chip": "in ", "to_host": "out"}
-        yield _table(
-            ("Crossing", ">Values", "Reason"),
-            (
-                (f"{arrows[each['direction']]} {each['name']}", si(each["values"]), each["reason"])
-                for each in crossings
-            ),
-            [crossing["values"] for crossing in crossings],
-        )
-    reasons = defaultdict(list)
-    for node in figures["host_nodes"]:
-        reasons[node["reason"]].append(node)
-    rows = []
-    for reason, nodes in reasons.items():
-        name = max(nodes, key=lambda node: node["macs"])["name"]
-        more = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
-        rows.append((name + more, si(sum(node["macs"] for node in nodes)), reason))
-    if rows:
-        yield _table(("On the host", ">MACs", "Reason"), rows)
+    for heading, direction in (("To the chip", "to_chip"), ("To the host", "to_host")):
+        if crossings := [each for each in figures["crossings"] if each["direction"] == direction]:
+            yield _table((heading, ">Values", "Reason"), _by_reason(crossings, "values"))
+    if nodes := figures["host_nodes"]:
+        yield _table(("On the host", ">MACs", "Reason"), _by_reason(nodes, "macs"))
+
+
+def _by_reason(entries: Sequence[Record], size: str) -> Iterator[tuple[str, str, str]]:
+    """One row for each reason, named after its largest entry."""
+    for reason in dict.fromkeys(entry["reason"] for entry in entries):
+        group = [entry for entry in entries if entry["reason"] == reason]
+        name = max(group, key=lambda entry: entry[size])["name"]
+        more = f" and {len(group) - 1} more" if len(group) > 1 else ""
+        yield name + more, si(sum(entry[size] for entry in group)), reason
 
 
 def _profile(figures: Record) -> Iterator[RenderableType]:
@@ -81,7 +74,7 @@ def _profile(figures: Record) -> Iterator[RenderableType]:
     )
     if layers := figures["layers"]:
         yield _table(
-            ("Layer, estimated", ">Cores", ">Firing", ">Synaptic ops", ">Dynamic", ">Slowest for"),
+            ("Layer, estimated", ">Cores", ">Firing", ">Ops", ">Dynamic", ">Slowest"),
             (
                 (
                     layer["name"],

@@ -7,8 +7,8 @@ from typing import Any
 PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
 
 STEP_CAUSES = {
-    "synapses": "the synaptic operations of {}",
-    "neurons": "the neuron updates of {}",
+    "synapses": "synaptic operations, most of all those of {}",
+    "neurons": "neuron updates, most of all those of {}",
     "mesh": "traffic on the mesh",
     "chip links": "traffic between chips",
     "barrier": "the barrier, which only fewer steps can help",
@@ -78,7 +78,8 @@ def bottleneck(figures: Mapping[str, Any], steps_s: Mapping[tuple[str | None, st
     if delay == "host link":
         sentences += [f"Over {name} a cloud would take {si(s, 's')}." for name, s in others.items()]
     if steps_s:
-        (layer, cause), share = _largest(steps_s)
+        cause, share = _largest(figures["chip_time_by_cause_s"])
+        layer, _ = _largest({at: s for (at, why), s in steps_s.items() if why == cause})
         waits_for = STEP_CAUSES[cause].format(layer)
         sentences.append(f"The chip spends {share:.0%} of its time waiting for {waits_for}.")
         cause, share = _largest(figures["chip_energy_by_cause_j"])
@@ -93,8 +94,9 @@ def assumptions(figures: Mapping[str, Any]) -> list[str]:
     """What a reader of a profile has to know about its figures."""
     packed, host_s = figures["packed"], figures["latency_by_cause_s"]["host"]
     sentences = [
-        f"The host's {si(host_s, 's')} for {si(figures['host_macs'])} multiply-adds was timed on "
-        f"this machine, at {figures['host_power_w']:.3g} W ({figures['host_power_source']})."
+        f"The host's work, {si(figures['host_macs'])} multiply-adds included, took "
+        f"{si(host_s, 's')} here, at {figures['host_power_w']:.3g} W "
+        f"({figures['host_power_source']})."
     ]
     if packed["cores"] != figures["cores"]:
         sentences.append(
