@@ -7,6 +7,7 @@ import numpy as np
 from p2s.errors import CloudError
 
 MAX_POINTS = 500_000_000
+_BLOCK_ROWS = 1 << 15
 FEATURE_WIDTHS = {"colour": 3, "normals": 3, "intensity": 1}
 
 # Rotations, never mirrors: for each vertical axis, the signed columns that become x, y and z.
@@ -72,23 +73,35 @@ def make_cloud(
     points: np.ndarray, faces: np.ndarray | None = None, **features: np.ndarray
 ) -> Cloud:
     """A cloud of the finite rows of `points` [N, 3], and of the faces that use only those."""
-    with np.errstate(all="ignore"):
-        xyz = np.ascontiguousarray(points, np.float64)
-        flat = points.ravel() if points.dtype == np.float32 and points.flags.forc else xyz.ravel()
-        surely_finite = np.isfinite(flat @ flat)  # several times faster than a mask
+    xyz, all_finite = _widened(points)
     if not len(xyz):
         raise CloudError("there are no points")
     if faces is not None and not 0 <= faces.min() <= faces.max() < len(xyz):
         raise CloudError(f"a face uses a vertex that is not among the {len(xyz):,} in the file")
     columns = {name: values.reshape(len(xyz), -1) for name, values in features.items()}
-    if surely_finite or (finite := np.isfinite(xyz)).all():
+    if all_finite:
         return Cloud(xyz, columns, faces=faces)
+    finite = np.isfinite(xyz)
     kept = finite[:, 0] & finite[:, 1] & finite[:, 2]
     if not kept.any():
         raise CloudError(f"none of the {len(xyz):,} points has finite coordinates")
     if faces is not None:
         faces = (np.cumsum(kept) - 1)[faces[kept[faces].all(axis=1)]]
     return Cloud(xyz[kept], {name: values[kept] for name, values in columns.items()}, kept, faces)
+
+
+def _widened(points: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Float64, and whether all is finite. A block is checked while it is in cache."""
+    ready = points.dtype == np.float64 and points.flags.c_contiguous
+    xyz, all_finite = points if ready else np.empty(points.shape), True
+    with np.errstate(invalid="ignore", over="ignore"):
+        for start in range(0, len(points), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            if not ready:
+                xyz[rows] = points[rows]
+            source = points if points.flags.c_contiguous else xyz
+            all_finite = all_finite and bool(np.isfinite(source[rows]).all())
+    return xyz, all_finite
 
 
 def check_count(count: int) -> None:
