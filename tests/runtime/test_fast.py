@@ -176,3 +176,13 @@ def test_inputs_of_the_wrong_shape_are_refused(shape, clouds):
     segment = Segment("s", 2, (Input("x", 3), Pool("any", 3, "x", 2, "any")), ("any",))
     with pytest.raises(ProgramError, match="rows"):
         FastBackend().run(segment, {"x": np.zeros(shape, np.uint8)}, clouds)
+
+
+@pytest.mark.parametrize("voltage_decay", [0, 1, DECAY_UNITY - 1, DECAY_UNITY])
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_product_of_spikes_forgets_as_much_as_its_decay_says(unaided, steps, voltage_decay):
+    one = np.ones(8, np.int16)
+    synapses = Synapse("a", one), Synapse("b", one)
+    gate = Fire("gate", 8, synapses, threshold=0, bias=-one, voltage_decay=voltage_decay)
+    segment = Segment("and", steps, (Input("a", 8), Input("b", 8), gate), ("gate",))
+    assert_exact(Case(segment, random_inputs(segment, 32, seed=0), clouds=1))

@@ -106,7 +106,8 @@ class Plan:
 
     def _make_fire(self, node: Fire, record: Record) -> None:
         bias = node.bias.astype(np.int32) << node.bias_exponent
-        leaks = node.current_decay != DECAY_UNITY or node.voltage_decay % DECAY_UNITY
+        decays = node.current_decay != DECAY_UNITY or node.voltage_decay != 0
+        leaks = decays and self._segment.steps > 1
         record["kind"] = tables.LEAKY if leaks else tables.FIRE
         record["threshold"] = _voltage_threshold(node)
         record["bias"] = self._keep(weights.padded(bias, record["width"]))
