@@ -2,9 +2,9 @@
 
     python -m benchmarks.papers MODELNET40_DIR [MODEL|RECIPE]...
 
-Costs are means over ten shapes spread through the test split, and Lava gets the first. A recipe that
-has no bundled model is taken untrained, with the firing rates that `p2s init` gives. Every step is
-the command that a user would type, in a process of its own.
+Costs are means over ten shapes spread through the test split, and Lava gets the first. A recipe
+that has no bundled model is taken untrained, with the firing rates that `p2s init` gives. Every
+step is the command that a user would type, in a process of its own.
 """
 
 import argparse
