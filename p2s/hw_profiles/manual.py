@@ -19,9 +19,9 @@ copy of its target. None of the figures was measured by this project.
 """
 
 USAGE = """
-Loihi 1 has no graded spikes, so the compiler leaves membrane shortcuts, counts and every layer
-with graded input or output on the host, and the report says so for each. Its chip energy therefore
-covers less of a network than Loihi 2's: compare system energies. Such programs run on the fast
+Loihi 1 has no graded spikes, so the compiler writes membrane shortcuts out as direct synapses,
+and leaves counts and every layer with graded input or output on the host, with that reason. Its
+chip energy can therefore cover less of a network than Loihi 2's. Such programs run on the fast
 engine and on Lava's simulator, but not on a board.
 
 ## Your own

@@ -115,24 +115,15 @@ def _choose(
     spikes = own.chance.mean() * own.duty
     per_neuron_ns = time.update_ns + spikes * (time.spike_ns + reached * time.message_out_ns)
     update_ns = lanes * channels * per_neuron_ns
-    step_pj = population.size * (energy.update_pj + spikes * energy.spike_pj)
-    core_ns, link_ns, duty = np.zeros(len(lanes)), np.zeros(len(lanes)), 0.0
-    for connection in circuit.into(population.name):
-        rate, kind = rates[connection.source.name], KINDS[connection.process]
-        ops, messages = _inflow(connection, rate, parts)
-        op_pj, op_ns = getattr(energy, f"{kind}_op_pj"), getattr(time, f"{kind}_op_ns")
-        step_pj = step_pj + rate.duty * (ops * op_pj + messages * energy.message_pj)
-        share = lanes / population.lanes * _peak(rate, connection.source.lanes / groups, groups)
-        core_ns += share * (ops * op_ns / population.channels * channels)
-        core_ns += share * messages / parts * time.message_in_ns
-        if connection.source.role != "input":
-            link_ns += share * messages / _entries(parts, target) * time.mesh_link_ns
-        duty = max(duty, rate.duty)
-    step_pj, receive_ns = step_pj * energy.scale + 0 * core_ns, np.maximum(core_ns, link_ns)
+    receive_pj, receive_ns = _receiving(circuit, population, lanes, channels, rates, target)
+    own_pj = population.size * (energy.update_pj + spikes * energy.spike_pj)
+    step_pj = (own_pj + receive_pj) * energy.scale
+    duty = max((rates[each.source.name].duty for each in circuit.into(population.name)), default=0)
 
     pace_ns = PACES[:, None] * time.barrier_ns
     mean_ns = np.where(fits, np.maximum(update_ns, receive_ns * duty), np.inf)
     keeps_up = mean_ns <= np.maximum(pace_ns, mean_ns.min(axis=-1, keepdims=True))
+    # A core costs its share of the static power, which is never quite free.
     static_pj = groups * parts * pace_ns * 1e3 * max(energy.static_w, 1e-6) / target.chip.cores
     best = np.where(keeps_up, step_pj + static_pj, np.inf).argmin(axis=1)
     widest = np.where(fits & (lanes == lanes[best, None]), channels, 0).max(axis=1)
@@ -162,7 +153,7 @@ def _fitting(
     usage = memory.usage(circuit, population, lanes, channels, reached, target)
     fits = np.ones(len(lanes), bool)
     for resource, limit in memory.limits(target.core).items():
-        need = usage[resource] + 0 * lanes
+        need = usage[resource] + np.zeros_like(lanes)
         if (least := need[..., 0].max()) > limit:
             remedy = "feed fewer neurons" if resource == "output_axons" else "have fewer inputs"
             raise TargetError(
@@ -171,6 +162,31 @@ def _fitting(
             )
         fits = fits & (need <= limit)
     return fits
+
+
+def _receiving(
+    circuit: Circuit,
+    population: Population,
+    lanes: np.ndarray,
+    channels: np.ndarray,
+    rates: Mapping[str, Rate],
+    target: Target,
+) -> tuple[np.ndarray, np.ndarray]:
+    """By shape: the input's unscaled picojoules in a mean step, and its time in a busy one."""
+    energy, time = target.energy, target.time
+    groups, parts = -(-population.lanes // lanes), -(-population.channels // channels)
+    picojoules, core_ns, link_ns = np.zeros((3, len(lanes)))
+    for connection in circuit.into(population.name):
+        rate, kind = rates[connection.source.name], KINDS[connection.process]
+        ops, messages = _inflow(connection, rate, parts)
+        op_pj, op_ns = getattr(energy, f"{kind}_op_pj"), getattr(time, f"{kind}_op_ns")
+        picojoules += rate.duty * (ops * op_pj + messages * energy.message_pj)
+        share = lanes / population.lanes * _peak(rate, connection.source.lanes / groups, groups)
+        core_ns += share * ops * channels / population.channels * op_ns
+        core_ns += share * messages / parts * time.message_in_ns
+        if connection.source.role != "input":
+            link_ns += share * messages / _entries(parts, target) * time.mesh_link_ns
+    return picojoules, np.maximum(core_ns, link_ns)
 
 
 def _inflow(connection: Connection, rate: Rate, parts: np.ndarray) -> tuple[float, np.ndarray]:
