@@ -3,23 +3,23 @@
 Each compile takes seconds, so one network holds as many variants as it can.
 """
 
-from contextlib import closing
+import json
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from paper_equations import lively, random_clouds
 from torch import nn
 
 import p2s
+from p2s.cli.verify import verify
 from p2s.models import LinearNorm, Model
 from p2s.models.p2sreslnet import P2SResLNet, P2SResLNetConfig, convert_to_spikes
 from p2s.models.spikenet import SegmenterConfig, SpikeNet, SpikeNetConfig, SpikeNetSegmenter
 from p2s.models.spikenet.blocks import make_block
 from p2s.pointcloud.preprocess import Preprocessing
-from p2s.runtime.lava import LavaBackend
-from p2s.runtime.verify import file_samples, verify
 
 POINTS = 24
 PREPROCESSING = Preprocessing(POINTS)
@@ -135,13 +135,13 @@ def test_the_program_gives_the_networks_scores(compiled):
 
 
 def test_lava_agrees_in_every_layer_and_step(compiled, tmp_path):
-    np.save(tmp_path / "cloud.npy", CLOUDS[0])
-    compiled.program.save(tmp_path / "tiny.p2s")
-    program = p2s.load(tmp_path / "tiny.p2s")
-    with closing(LavaBackend()) as lava:
-        result = verify(program, file_samples(program, [tmp_path / "cloud.npy"]), lava)
-    assert result.difference is None
-    assert len(result.active_layers) > 0.9 * len(result.layers)
+    program, cloud = str(tmp_path / "tiny.p2s"), str(tmp_path / "cloud.npy")
+    compiled.program.save(program)
+    np.save(cloud, CLOUDS[0])
+    result = CliRunner().invoke(verify, [program, cloud, "--json"], catch_exceptions=False)
+    record = json.loads(result.stdout)
+    assert record["identical"]
+    assert len(record["silent_layers"]) < 0.1 * record["layers"]
 
 
 def test_a_segmenter_labels_every_point_with_a_part_of_its_category():
