@@ -82,10 +82,15 @@ def run(
                 record["output"] = str(results.write(outcome))
             if add_to_table:
                 add_to_table(record)
-            if as_json:
-                emit(record)
-            else:
-                click.echo(run_output.sentence(outcome, record))
+            try:
+                if as_json:
+                    emit(record)
+                else:
+                    click.echo(run_output.sentence(outcome, record))
+            except OSError as fault:
+                if add_to_table:  # or the table would take the blame
+                    raise OutputError(f"cannot write standard output: {fault.strerror}") from fault
+                raise
         if not successes:
             raise SystemExit(1)  # from inside, so that an earlier table is not replaced by nothing
     if failures:
