@@ -8,7 +8,7 @@ from random_graphs import random_case
 from p2s.errors import TargetError
 from p2s.hw_profiles import Target
 from p2s.program.circuit import lower
-from p2s.program.graph import Fire, Input, Segment, Sum, Synapse
+from p2s.program.graph import Fire, Input, Pool, Segment, Sum, Synapse
 from p2s.program.mapping import OBJECTIVES, map_program, pack_program
 from p2s.program.reference import run_segment
 from p2s.runtime.energy.host import HostCost
@@ -166,6 +166,15 @@ def test_the_host_is_given_no_more_outputs_than_it_can_hear():
         target = changed(embedded={"outputs_per_chip": counters})
         program, _ = mapped([chain(8, 64)], 1024, target, optimize="latency")
         assert program.chip_stages[0].lanes == lanes
+
+
+def test_the_fewest_cores_are_not_bought_with_outputs_that_the_host_cannot_hear():
+    """With a lane for each row, the count needs no carry and no clock."""
+    nodes = (*chain(8, 64).nodes, Pool("count", 64, "layer1", 32, "count"))
+    segments = [Segment("counted", 1, nodes, ("layer1", "count"))]
+    for counters, lanes in ((33 * 64, 32), (33 * 64 - 1, 1)):
+        target = changed(embedded={"outputs_per_chip": counters})
+        assert mapped(segments, 32, target, optimize="cores")[0].chip_stages[0].lanes == lanes
 
 
 def test_a_busy_segment_gets_the_cores_that_a_quiet_one_does_not_need():

@@ -26,10 +26,6 @@ class Candidates(NamedTuple):
     rows: int
     plans: list[Plan]
 
-    @property
-    def smallest(self) -> Plan:
-        return min(self.plans, key=lambda plan: (plan.cores, plan.circuit.lanes))
-
 
 def ports(circuit: Circuit) -> tuple[int, int]:
     """The values that the host sends and receives on every step."""
@@ -42,7 +38,7 @@ def select(
 ) -> list[list[Plan]]:
     """The chosen plans, grouped into the loads that are on the chips together."""
     limit = min(max_chips or target.board.chips, target.board.chips)
-    smallest = [segment.smallest for segment in segments]
+    smallest = [_smallest(segment.plans, target) for segment in segments]
     needed = _chips(sum(plan.cores for plan in smallest), target)
     if needed > limit or objective == "cores" or not segments:
         return schedule(smallest, limit, target)
@@ -68,6 +64,13 @@ def schedule(plans: Sequence[Plan], chips: int, target: Target) -> list[list[Pla
             loads.append([])
         loads[-1].append(plan)
     return loads
+
+
+def _smallest(plans: Sequence[Plan], target: Target) -> Plan:
+    """The fewest cores, among the circuits with no more outputs than the host can hear."""
+    heard = target.links[target.link].outputs_per_chip or np.inf
+    outputs = {circuit: ports(circuit)[1] for circuit in {plan.circuit for plan in plans}}
+    return min(plans, key=lambda p: (max(outputs[p.circuit], heard), p.cores, p.circuit.lanes))
 
 
 def _chips(cores: int, target: Target) -> int:
@@ -118,8 +121,7 @@ class _Table:
         else:
             cost = self.steps_alone * (step_s + self.link_s)
         if counters := self.target.links[self.target.link].outputs_per_chip:
-            smallest = self.cores == self.cores.min(axis=1, keepdims=True)
-            unavoidable = np.where(smallest, self.outputs, np.inf).min(axis=1, keepdims=True)
+            unavoidable = self.outputs.min(axis=1, keepdims=True)
             cost = np.where(self.outputs <= np.maximum(chips * counters, unavoidable), cost, np.inf)
         picks = _knapsack(cost, self.cores, chips * self.target.chip.cores)
         plans = [s.plans[pick % len(s.plans)] for s, pick in zip(self.segments, picks, strict=True)]
