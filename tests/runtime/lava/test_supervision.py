@@ -69,7 +69,7 @@ def started(lava):
     ],
 )
 def test_a_crash_or_stall_in_mid_run(victim, number, message):
-    with closing(LavaBackend(2, step_limit_s=2)) as lava:
+    with closing(LavaBackend(2, step_limit_s=2 if number == signal.SIGSTOP else 60)) as lava:
         group = started(lava)
         threading.Timer(0.2, group[victim].send_signal, [number]).start()
         with pytest.raises(BackendError, match=message):

@@ -7,7 +7,7 @@ import pytest
 from lava_support import chain_case, install_standin, program_of
 from random_graphs import overflow_cases
 
-from p2s import Session
+import p2s
 from p2s.cli import main
 from p2s.program.reference import run_segment
 from p2s.runtime.lava import circuit_backend
@@ -18,7 +18,7 @@ CASE = chain_case(rows=16)
 
 @pytest.fixture
 def verify(tmp_path, capsys):
-    program_of(CASE, lanes=4).save(path := tmp_path / "chain.p2s")
+    program_of(CASE, lanes=4).save(path := tmp_path / "program.p2s")
 
     def command(*arguments):
         with pytest.raises(SystemExit) as stop:
@@ -37,6 +37,13 @@ def test_it_reports_what_it_compared(verify):
     assert (
         record["spikes"] == sum(int(run["hidden"].sum() + run["pooled"].sum()) for run in runs) > 0
     )
+
+
+def test_the_bundled_model_on_real_meshes(verify, data, tmp_path):
+    p2s.compile("streamnet-modelnet40").save(tmp_path / "program.p2s")
+    status, output, _ = verify(str(data / "native/modelnet_off"), "--json")
+    record = json.loads(output)
+    assert (status, record["samples"], record["silent_layers"]) == (0, 3, [])
 
 
 def test_one_flipped_weight_fails_it_and_names_layer_step_and_neuron(verify, monkeypatch):
@@ -81,8 +88,8 @@ def test_a_file_also_checks_the_run_that_does_not_trace(verify, tmp_path, monkey
     spikes = CASE.expected["hidden"].sum() + CASE.expected["pooled"].sum()
     assert (status, json.loads(output)["spikes"]) == (0, spikes)
 
-    run = Session.run_prepared
-    monkeypatch.setattr(Session, "run_prepared", lambda session, x: run(session, 1 - x))
+    run = p2s.Session.run_prepared
+    monkeypatch.setattr(p2s.Session, "run_prepared", lambda session, x: run(session, 1 - x))
     status, _, errors = verify(str(path))
     assert status == 1 and "differs when it traces" in errors
 
