@@ -116,6 +116,13 @@ def test_a_pool_across_lanes_needs_no_clock():
     assert roles(lower(pools(4), 2)) == {"window": 1, "carry": 1, "clock": 1}
 
 
+def test_a_long_row_needs_no_larger_clock():
+    delayed = fire("b", Synapse("a", FULL, delay=np.array([[0, 30, 62]])))
+    circuit = lower(segment(fire("a", Synapse("x", FULL)), delayed, steps=3000), 1)
+    assert [part.size for part in circuit.on_chip if part.keeps_time] == [2, 1]
+    assert not find_faults(circuit, load_target("loihi2"))
+
+
 def test_helpers_keep_clear_of_the_models_names():
     nodes = (fire("a", Synapse("x", FULL, -1)), fire("a/partial", Synapse("a", FULL)))
     circuit = lower(segment(*nodes), 2)

@@ -50,6 +50,8 @@ class _Evaluation:
     def sent(self, population: Population) -> np.ndarray:
         if population.role == "clock":
             return self._ticks(population)
+        if population.role == "latch":
+            return self._held(population)
         by_slot = self._value(population).swapaxes(0, 1)
         sent = np.not_equal(by_slot, 0, order="C").reshape(self.steps, population.lanes, -1)
         return np.roll(sent, population.lag, axis=0)
@@ -59,6 +61,11 @@ class _Evaluation:
         steps = np.arange(1, self.steps + 1)[:, None, None]
         charge = (clock.dynamics.voltage >> STATE_SHIFT) + steps * clock.dynamics.bias
         return charge % (clock.dynamics.threshold + 1) == 0
+
+    def _held(self, latch: Population) -> np.ndarray:
+        sets = self._ticks(self.circuit.into(latch.name)[0].source)[..., ::2]
+        since_set = np.arange(self.steps)[:, None, None] - latch.lag
+        return since_set % (self.steps // sets.sum(axis=0)) < self.circuit.segment.steps
 
     def _shape(self, population: Population) -> tuple[int, int, int, int]:
         return self.circuit.interval, self.slots, population.lanes, population.channels

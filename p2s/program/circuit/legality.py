@@ -77,11 +77,11 @@ def wiring(circuit: Circuit, limits: "Arithmetic") -> Findings:
         if not {connection.source, connection.target} <= set(circuit.populations):
             yield f"{connection.name} leaves the circuit"
     for population in circuit.populations:
-        from_clock = {part.source.role == "clock" for part in circuit.into(population.name)}
+        from_clock = {part.source.keeps_time for part in circuit.into(population.name)}
         if population.role in ("input", "clock"):
             if from_clock:
                 yield f"synapses drive the {population.role} {population.name}"
-        elif False not in from_clock:
+        elif population.keeps_time not in from_clock:
             yield f"nothing drives {population.name}"
         elif population.process == "ProdNeuron" and True not in from_clock:
             yield f"{population.name} lacks its second factor"

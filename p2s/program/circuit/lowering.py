@@ -5,15 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from p2s.errors import TargetError
-from p2s.program.arithmetic import STATE_SHIFT
 from p2s.program.circuit.circuit import Circuit
+from p2s.program.circuit.clocks import add_clock, clock_lead, gate_dynamics, open_gate
 from p2s.program.circuit.lanes import keeps_state, lane_choices, slot_interval, spread, window
 from p2s.program.circuit.parts import Dynamics, Population, Role
 from p2s.program.circuit.wiring import MAX_DELAY, Wiring, identity, shares_weights
 from p2s.program.graph import Fire, Input, Node, Pool, Segment, Synapse, is_graded
-
-CLOCK_WEIGHT_BITS = 7
-"""A clock's weights are ±2 ** 7, which every grid holds, and the exponent makes them any size."""
 
 
 def lower(segment: Segment, lanes: int) -> Circuit:
@@ -52,9 +49,10 @@ class _Lowering:
         Inputs then wait on the host for free, and branches share the relays where they part.
         """
         depths = {node.name: self._depths(node) for node in self.segment.nodes}
+        start = clock_lead(self.segment.steps) - 1  # an input may go straight into a gate
         lags: dict[str, int] = {}
         for name, edges in depths.items():
-            lags[name] = max((lags[source] + depth for source, depth in edges), default=0)
+            lags[name] = max((lags[source] + depth for source, depth in edges), default=start)
         needed: dict[str, int] = {}
         for name, edges in reversed(depths.items()):
             lags[name] = needed.get(name, lags[name])
@@ -98,7 +96,9 @@ class _Lowering:
                 )
         elif isinstance(node, Pool) and node.mode == "any":
             dynamics = (
-                _gate(self._spread(node.source)[0] + 1) if self._filling(node) else Dynamics()
+                gate_dynamics(self._spread(node.source)[0] + 1)
+                if self._filling(node)
+                else Dynamics()
             )
         lanes, stride = self._spread(node.name)
         role, graded = self._role(node), is_graded(node)
@@ -142,10 +142,11 @@ class _Lowering:
 
     def _mask(self, source: Population) -> Population:
         if source.name not in self.masks:
-            dynamics = None if source.graded else _gate(1)
+            dynamics = None if source.graded else gate_dynamics(1)
             mask = self.wiring.helper(source, "mask", source.lag + 1, dynamics=dynamics)
             self.wiring.connect(source, mask, identity(source.channels))
-            self._open(mask, self._clock(mask, self.interval, [1]), [1])
+            clock = add_clock(self.wiring, mask, self.segment.steps, self.interval, [1])
+            open_gate(self.wiring, mask, clock, [1])
             self.masks[source.name] = mask
         return self.masks[source.name]
 
@@ -160,33 +161,8 @@ class _Lowering:
         # but the last, and the window on the last alone. Other steps never enter the loop.
         rows, loop = window(self.segment, pool, self.lanes), source.stride * self.interval
         carry = self.wiring.helper(target, "carry", start, dynamics=target.dynamics)
-        clock = self._clock(target, rows * loop, [rows, 1])
+        clock = add_clock(self.wiring, target, self.segment.steps, rows * loop, [rows, 1])
         for gate, signs in ((carry, [1, -1]), (target, [0, 1])):
             self.wiring.connect(source, gate, weight, wait=slack)
             self.wiring.connect(carry, gate, weight, wait=loop - 1)
-            self._open(gate, clock, signs)
-
-    def _clock(self, gate: Population, period: int, rates: list[int]) -> Population:
-        """For each rate, one neuron for each step of a row, which fires so often in a `period`.
-
-        They integrate their bias, from a voltage that has them fire just ahead of `gate`'s rows.
-        """
-        steps = self.segment.steps
-        bias = np.repeat(rates, steps)
-        due = np.tile(gate.lag - 1 + np.arange(steps), len(rates)) % (period // bias)
-        voltage = (period - (due + 1) * bias) << STATE_SHIFT
-        dynamics = Dynamics(period - 1, bias.astype(np.int16), voltage_decay=0, voltage=voltage)
-        shape = {"lanes": 1, "channels": len(bias), "graded": False}
-        return self.wiring.helper(gate, "clock", gate.lag - 1, dynamics=dynamics, **shape)
-
-    def _open(self, gate: Population, clock: Population, signs: list[int]) -> None:
-        """Let `gate` pass its input on the steps when the clock's signed spikes add up to one."""
-        strength = gate.dynamics.threshold if gate.dynamics else 1
-        row = np.repeat(signs, self.segment.steps).astype(np.int16) << CLOCK_WEIGHT_BITS
-        exponent = strength.bit_length() - 1 - CLOCK_WEIGHT_BITS
-        self.wiring.connect(clock, gate, np.tile(row, (gate.channels, 1)), exponent)
-
-
-def _gate(spikes: int) -> Dynamics:
-    """Neurons that `spikes` inputs cannot fire, unless a clock lifts them to their threshold."""
-    return Dynamics(threshold=1 << (spikes - 1).bit_length())
+            open_gate(self.wiring, gate, clock, signs)

@@ -11,7 +11,7 @@ from p2s.program.arithmetic import DECAY_UNITY, STATE_SHIFT
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-Role = Literal["input", "layer", "window", "carry", "mask", "relay", "partial", "clock"]
+Role = Literal["input", "layer", "window", "carry", "mask", "relay", "partial", "clock", "latch"]
 """Why a population exists. The first three hold the values of logical nodes, under their names.
 
 - window: a pool over rows that arrive one after another; `carry` holds its running total
@@ -19,6 +19,7 @@ Role = Literal["input", "layer", "window", "carry", "mask", "relay", "partial", 
 - relay: a later copy, which keeps a short path in step with a long one
 - partial: the sum of a `Conv` before its exponent, which `Conv` cannot apply
 - clock: opens a window, carry or mask
+- latch: holds them open through a long row, from one tick of a clock to the next
 """
 
 NeuronProcess = Literal["Input", "LIF", "LIFReset", "GradedVec", "ProdNeuron"]
@@ -62,6 +63,10 @@ class Population:
     @property
     def size(self) -> int:
         return self.lanes * self.channels
+
+    @property
+    def keeps_time(self) -> bool:
+        return self.role in ("clock", "latch")
 
     @property
     def process(self) -> NeuronProcess:

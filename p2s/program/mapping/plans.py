@@ -85,9 +85,11 @@ def _targets_first(circuit: Circuit) -> list[Population]:
     while waiting:
         population = waiting.pop()
         targets = [connection.target for connection in circuit.out_of(population.name)]
-        # Only a carry's loop leads back to itself or, through relays, to an earlier population.
+        # Only a latch or a carry's loop leads back to itself or to an earlier population.
         later = [
-            other for other in targets if other.lag > population.lag or population.role == "clock"
+            other
+            for other in targets
+            if other.lag > population.lag or (population.keeps_time and other is not population)
         ]
         if undecided := [other for other in later if other.name not in order]:
             waiting += [population, *undecided]

@@ -39,7 +39,7 @@ def population_rates(circuit: Circuit, nodes: Mapping[str, Rate]) -> dict[str, R
     rates: dict[str, Rate] = {}
     for population in circuit.populations:
         rate = Rate(np.ones(population.channels), 0.0)
-        if population.role not in ("clock", "partial"):
+        if population.role not in ("clock", "latch", "partial"):
             rate = nodes.get(population.layer, rate)
         duty = 1 / population.stride
         if population.role == "input":  # neurons go on firing on padding steps, but the host rests

@@ -11,7 +11,7 @@ from lava_support import assert_same, chain_case, lava_processes
 from random_graphs import Case, limits_case, overflow_cases, random_case, random_inputs, weights
 
 from p2s.errors import BackendError, RangeError, TargetError
-from p2s.program.circuit import Activity, lane_choices, lower
+from p2s.program.circuit import Activity, clocks, lane_choices, lower
 from p2s.program.graph import Fire, Input, Pool, Segment, Sum, Synapse
 from p2s.runtime.backend import count_messages
 from p2s.runtime.fast import FastBackend
@@ -113,6 +113,22 @@ def test_delays_take_nothing_into_the_next_row(lava, lanes):
     )
     segment = Segment("delays", 4, nodes, ("late",))
     check(lava, Case(segment, random_inputs(segment, 4)), lanes)
+
+
+@pytest.mark.parametrize(("steps", "delay"), [(2, 0), (3, 1)])
+def test_latches_in_place_of_a_tick_for_each_step(lava, monkeypatch, steps, delay):
+    """Long rows have them. Without padding, one is set on the very step that clears it."""
+    monkeypatch.setattr(clocks, "MAX_TICKS", 1)
+    nodes = (
+        Input("x", 3),
+        Pool("count", 3, "x", 2, "count"),
+        neurons("eager", "count", [-2, -2, 2], [5, 4, 1]),
+        neurons("late", "eager", [6, 6, 6], [0, 0, 0], np.array([delay])),
+        Pool("any", 3, "late", 2, "any"),
+    )
+    segment = Segment("latches", steps, nodes, ("any",))
+    circuit = check(lava, Case(segment, random_inputs(segment, 8)), 1)
+    assert [part.role for part in circuit.on_chip].count("latch") == 2 + delay
 
 
 def test_unconnected_parts_and_an_input_that_is_an_output(lava):

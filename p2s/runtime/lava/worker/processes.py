@@ -35,7 +35,7 @@ class Processes:
                 join(self.outlet(source.name), synapses.s_in)
             port = "a_in"
             if target.process == "ProdNeuron":
-                port = "a_in2" if source.role == "clock" else "a_in1"
+                port = "a_in2" if source.keeps_time else "a_in1"
             join(synapses.a_out, getattr(self.neurons[target.name], port))
 
     def named(self) -> dict[AbstractProcess, str]:
