@@ -16,12 +16,13 @@ Pointer = Any
 """Marks a pointer in a kernel's annotations."""
 
 
-def _element(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """The address of `place[index]`, which are a call's first two arguments."""
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
+    """Of a `vector` at `place[index]`, which are a call's first two arguments."""
     place, index = values[:2]
     if isinstance(signature.args[0], types.Array):
         place = context.make_array(signature.args[0])(context, builder, place).data
-    return builder.gep(place, [context.cast(builder, index, signature.args[1], types.intp)])
+    element = builder.gep(place, [context.cast(builder, index, signature.args[1], types.intp)])
+    return builder.bitcast(element, vector.as_pointer())
 
 
 @intrinsic
@@ -40,8 +41,7 @@ def load(typing: Any, place: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        address = _element(context, builder, signature, values)
-        return builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
 
     return VectorType(place.dtype, lanes.literal_value)(place, index, lanes), emit
 
@@ -52,15 +52,15 @@ def store(typing: Any, place: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = convert(context, builder, values[2], vector, VectorType(place.dtype, vector.lanes))
-        address = _element(context, builder, signature, values)
-        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+        builder.store(value, _address(context, builder, signature, values, value.type), align=1)
 
     return types.void(place, index, vector), emit
 
 
 def _masked(builder: Any, name: str, vector: Any, result: Any, count: Any, *operands: Any) -> Any:
     """Call LLVM's masked load or store on the first `count` lanes."""
-    numbers = ir.VectorType(count.type, vector.count)
+    numbers = ir.VectorType(cgutils.int32_t, vector.count)
+    count = builder.trunc(count, cgutils.int32_t)
     counts = builder.insert_element(numbers(ir.Undefined), count, cgutils.int32_t(0))
     counts = shuffle(builder, counts, counts, [0] * vector.count)
     mask = builder.icmp_signed("<", numbers(list(range(vector.count))), counts)
@@ -72,18 +72,27 @@ def _masked(builder: Any, name: str, vector: Any, result: Any, count: Any, *oper
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _if_whole(builder: Any, count: Any, lanes: int) -> Any:
+    """Branches that keep masks, which some processors lack, to the ragged end of a row."""
+    return builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), likely=True)
+
+
 @intrinsic(prefer_literal=True)
 def load_first(typing: Any, place: Any, index: Any, lanes: Any, count: Any) -> Any:
     """As `load`, but it touches the first `count` elements at most, and gives zeros after them."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        address = builder.bitcast(
-            _element(context, builder, signature, values), vector.as_pointer()
-        )
-        return _masked(builder, "load", vector, vector, values[3], address)
+        address = _address(context, builder, signature, values, vector)
+        result = cgutils.alloca_once(builder, vector)
+        with _if_whole(builder, values[3], vector.count) as (whole, ragged):
+            with whole:
+                builder.store(builder.load(address, align=1), result)
+            with ragged:
+                builder.store(_masked(builder, "load", vector, vector, values[3], address), result)
+        return builder.load(result)
 
-    return VectorType(place.dtype, lanes.literal_value)(place, index, lanes, types.int32), emit
+    return VectorType(place.dtype, lanes.literal_value)(place, index, lanes, types.int64), emit
 
 
 @intrinsic
@@ -92,11 +101,14 @@ def store_first(typing: Any, place: Any, index: Any, vector: Any, count: Any) ->
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = convert(context, builder, values[2], vector, VectorType(place.dtype, vector.lanes))
-        address = _element(context, builder, signature, values)
-        address = builder.bitcast(address, value.type.as_pointer())
-        _masked(builder, "store", value.type, ir.VoidType(), values[3], value, address)
+        address = _address(context, builder, signature, values, value.type)
+        with _if_whole(builder, values[3], vector.lanes) as (whole, ragged):
+            with whole:
+                builder.store(value, address, align=1)
+            with ragged:
+                _masked(builder, "store", value.type, ir.VoidType(), values[3], value, address)
 
-    return types.void(place, index, vector, types.int32), emit
+    return types.void(place, index, vector, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -28,11 +28,12 @@ def unaided(monkeypatch):
 
 
 def assert_exact(case, engine=None):
-    found = (engine or FastBackend()).run(case.segment, case.inputs, case.clouds, trace=True)
-    expected = ReferenceBackend().run(case.segment, case.inputs, case.clouds, trace=True)
-    for name, value in expected.values.items():
-        np.testing.assert_array_equal(found.values[name], value, name, strict=True)
-        np.testing.assert_array_equal(found.messages[name], expected.messages[name], name)
+    for trace in (True, False):  # what is not shown may be stored differently
+        found = (engine or FastBackend()).run(case.segment, case.inputs, case.clouds, trace)
+        expected = ReferenceBackend().run(case.segment, case.inputs, case.clouds, trace)
+        for name, value in expected.values.items():
+            np.testing.assert_array_equal(found.values[name], value, name, strict=True)
+        np.testing.assert_equal(found.messages, expected.messages)
 
 
 def assert_same_outcome(case, engine=None):
@@ -63,8 +64,7 @@ def test_random_graphs(seed, widest, unaided):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_tiles_may_cut_across_clouds(seed, unaided, monkeypatch):
-    monkeypatch.setattr(plan, "_SMALL_TILE", 1000 * seed)
-    monkeypatch.setattr(plan, "_LARGE_TILE", 1000 * seed)
+    monkeypatch.setattr(plan, "_TILE_BYTES", 1000 * seed)
     assert_exact(random_case(seed, clouds=7))
 
 
@@ -114,6 +114,24 @@ def test_a_product_that_wraps_to_zero_is_an_overflow():
     assert not assert_same_outcome(Case(Segment("wraps", 1, nodes, ("sum",)), inputs))
 
 
+def test_a_product_of_16_bit_values_that_wraps_to_zero_is_an_overflow():
+    nodes = layer(Input("x", 32, True, 0, 1 << 14), [[8191, 8193] * 16])
+    inputs = {"x": np.full((1, 1, 32), 1 << 14, np.int32)}
+    assert not assert_same_outcome(Case(Segment("wraps", 1, nodes, ("sum",)), inputs))
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+def test_neurons_that_read_a_sum_keep_their_own_limit(excess):
+    same = weights([1])
+    nodes = (
+        Input("x", 1, True, 0, 1 << 20),
+        Sum("sum", 1, (Synapse("x", same),)),
+        *(Fire(f"fire{n}", 1, (Synapse("sum", same),), 50 * n, weights([0])) for n in range(2)),
+    )
+    inputs = {"x": np.array([[[20]], [[20]], [[INPUT_LIMIT + excess]]], np.int32)}
+    assert assert_same_outcome(Case(Segment("s", 3, nodes, ("fire1",)), inputs)) == (not excess)
+
+
 def test_graded_values_wider_than_16_bits(unaided):
     nodes = layer(Input("x", 7, True, -(1 << 19), 1 << 19), np.eye(5, 7) * 3 - 1, -7)
     segment = Segment("wide", 2, nodes, ("fire",))
@@ -122,10 +140,11 @@ def test_graded_values_wider_than_16_bits(unaided):
 
 @pytest.mark.parametrize("steps", [1, 2])
 @pytest.mark.parametrize("high", [1, 2])
-def test_more_events_than_16_bits_can_add(steps, high, unaided):
-    rng = np.random.default_rng(0)
-    nodes = layer(Input("x", 1500, high > 1, 0, high), rng.integers(-128, 128, (130, 1500)))
-    segment = Segment("busy", steps, nodes, ("fire",))
+@pytest.mark.parametrize("least", [-128, 0])
+def test_more_events_than_16_bits_can_add(steps, high, least, unaided):
+    weight = least + np.random.default_rng(0).integers(0, 256, (130, 1500))
+    nodes = layer(Input("x", 1500, high > 1, 0, high), weight, exponent=-2)
+    segment = Segment("busy", steps, nodes, ("fire",), Widths(spike_sum=24))
     assert_exact(Case(segment, random_inputs(segment, 6)))
 
 

@@ -1,21 +1,13 @@
 """Synapses driven by events: each one adds a row of weights to sums that stay in registers."""
 
-import numpy as np
-from numpy import int32, int64, uint8, uint16
+from numpy import int16, int32, int64, uint8, uint16
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import bits, cast, count_bits, full, join, keep_rolled, view
-from p2s.jit.memory import Pointer, load, pointer, store
+from p2s.jit.lanes import bits, cast, full, join, keep_rolled, view
+from p2s.jit.memory import Pointer, load, load_first, pointer, store
+from p2s.jit.positions import append_positions
 from p2s.jit.vector import Vector
-from p2s.runtime.fast.tables import EVENT_GROUP, NARROW, Record
-
-_SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], uint16
-)
-"""For each byte, the positions of its set bits, and then the others."""
-
-_BATCH = 256
-"""So many bytes add up within 16 bits."""
+from p2s.runtime.fast.tables import EVENT_GROUP, WORD, Record
 
 
 @routine
@@ -25,34 +17,24 @@ def list_events(node: Record, base: int, cells: int) -> int:
     The blanks after a list hold the number of a row of zeros.
     """
     events, starts = pointer(base + node.events_at, uint16), pointer(base + node.starts_at, int64)
-    masks, values = pointer(base + node.bits_at, uint8), pointer(base + node.values_at, int32)
-    channels, width, stride, levels = node.channels, node.width, node.bits_stride, node.levels
+    masks, values = pointer(base + node.bits_at, int64), pointer(base + node.values_at, int32)
+    channels, width, words, levels = node.channels, node.width, node.bits_stride // 8, node.levels
     end = longest = 0
     for cell in range(cells):
         starts[cell] = start = end
-        first = full(0, uint16, 8)
-        for word in range(cell * stride, (cell + 1) * stride, 8):
-            for byte in range(8):
-                end = _append(events, end, np.int64(masks[word + byte]), first)
-                first += 8
+        for word in range(words):
+            end = append_positions(events, end, masks[cell * words + word], word * WORD)
             keep_rolled()
         for level in range(1, levels):
-            for channel in range(0, width, NARROW):
-                above = bits(load(values, cell * width + channel, NARROW) > level)
-                end = _append(events, end, above & 255, channel)
-                end = _append(events, end, above >> 8, channel + 8)
+            for channel in range(0, width, WORD):
+                above = bits(load_first(values, cell * width + channel, WORD, width) > level)
+                end = append_positions(events, end, above, channel)
                 keep_rolled()
         store(events, end, full(channels, uint16, EVENT_GROUP))
         longest = max(longest, end - start)
         end += EVENT_GROUP
     starts[cells] = end
     return longest
-
-
-@inline
-def _append(events: Pointer, end: int, byte: int, first: Vector) -> int:
-    store(events, end, load(_SET_BITS, 8 * byte, 8) + first)
-    return end + count_bits(byte)
 
 
 @inline
@@ -69,14 +51,15 @@ def block_of(term: Record, source: Record, channel: int) -> Pointer:
 
 
 @inline
-def add_rows(rows: Pointer, events_address: int, count: int, lanes: int) -> Vector:
-    """The uint16 sums of the events' rows of bytes.
+def add_rows(rows: Pointer, floor: int, events_address: int, count: int, lanes: int) -> Vector:
+    """The int16 sums of the events' weights, which are stored as bytes above `floor`.
 
     Bytes are added as 16-bit words, two channels at once, which halves the loads. The high bytes
     are also summed alone, and taking that off the words' sum leaves the sum of the low bytes.
     """
     events = pointer(events_address, uint16)
-    words = highs = view(full(0, uint8, lanes), uint16)
+    highs = view(full(0, uint8, lanes), uint16) + count * floor
+    words = highs * 257
     index = 0
     while index < count:
         for member in range(EVENT_GROUP):
@@ -85,16 +68,16 @@ def add_rows(rows: Pointer, events_address: int, count: int, lanes: int) -> Vect
             highs += row >> 8
         index += EVENT_GROUP
         keep_rolled()
-    return join(words - (highs << 8), highs)
+    return view(join(words - (highs << 8), highs), int16)
 
 
 @inline
-def add_rows_widely(rows: Pointer, events_address: int, count: int, lanes: int) -> Vector:
+def add_rows_widely(term: Record, rows: Pointer, events: int, count: int, lanes: int) -> Vector:
     """As `add_rows`, in int32, for any number of events."""
-    sums = cast(add_rows(rows, events_address, min(count, _BATCH), lanes), int32)
-    done = _BATCH
+    done = batch = term.batch
+    sums = cast(add_rows(rows, term.floor, events, min(count, batch), lanes), int32)
     while done < count:
-        batch = min(count - done, _BATCH)
-        sums += cast(add_rows(rows, events_address + 2 * done, batch, lanes), int32)
-        done += _BATCH
+        part = add_rows(rows, term.floor, events + 2 * done, min(count - done, batch), lanes)
+        sums += cast(part, int32)
+        done += batch
     return sums

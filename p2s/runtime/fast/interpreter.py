@@ -10,7 +10,7 @@ from p2s.runtime.fast.neurons import update, update_gate, update_leaky
 from p2s.runtime.fast.pools import count_messages, pool_any, pool_count
 from p2s.runtime.fast.ports import Array, read, write
 from p2s.runtime.fast.synapses import prepare
-from p2s.runtime.fast.tables import ANY, COUNT, FIRE, GATE, INPUT, LEAKY, NONE, SUM, Record
+from p2s.runtime.fast.tables import ANY, CARRIED, COUNT, GATE, INPUT, LEAKY, NONE, SUM, Record
 
 
 @kernel
@@ -68,6 +68,8 @@ def _compute(
     node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, peaks: Pointer
 ) -> int:
     """Returns a bound of the node's values, or NONE on a fault."""
+    if node.kind == CARRIED:
+        return 1
     if node.kind == ANY:
         pool_any(node, nodes[node.source], base, rows)
         return 1
@@ -102,6 +104,4 @@ def _update(
     if node.kind == GATE:
         update_gate(node, nodes, terms, base, rows, lanes)
         return False
-    if node.kind == FIRE:
-        return update(node, nodes, terms, base, rows, careful, FIRE, lanes)
-    return update(node, nodes, terms, base, rows, careful, SUM, lanes)
+    return update(node, nodes, terms, base, rows, careful, lanes)

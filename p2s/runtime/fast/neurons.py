@@ -4,13 +4,13 @@ import numpy as np
 from numpy import int16, int32, int64
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import cast, full, keep_rolled, view, where
+from p2s.jit.lanes import cast, full, keep_rolled, where
 from p2s.jit.memory import load, pointer, store, store_mask
 from p2s.jit.vector import Vector, maximum
 from p2s.program.arithmetic import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT, decay
 from p2s.runtime.fast.events import add_rows, block_of, span
 from p2s.runtime.fast.synapses import exceeds, sending_cell, shifted, transmit
-from p2s.runtime.fast.tables import FIRE, NARROW, Record
+from p2s.runtime.fast.tables import FIRE, NARROW, NONE, Record
 
 _decay = inline(decay)
 
@@ -23,18 +23,23 @@ def update(
     base: int,
     rows: int,
     careful: bool,
-    kind: int,
     lanes: int,
 ) -> bool:
-    """Compute `rows` rows of FIRE neurons, or for another `kind` just store their summed input.
+    """Sum the input of `rows` rows. Store it unless the node is FIRE, and drive its `neurons`.
 
     If `careful`, returns whether a value was out of range.
     """
-    steps, width, stride, threshold = node.steps, node.width, node.bits_stride, node.threshold
+    steps, width, stride = node.steps, node.width, node.bits_stride
     first_term, last_term = node.first_term, node.last_term
+    stores, fires, neurons = node.kind != FIRE, node.neurons != NONE, nodes[max(node.neurons, 0)]
+    threshold, forgets, bias = (
+        neurons.threshold,
+        neurons.voltage_decay,
+        pointer(neurons.bias, int32),
+    )
     values, fault = pointer(base + node.values_at, int32), False
     for channel in range(0, width, lanes):
-        masks, bias = base + node.bits_at + channel // 8, pointer(node.bias + 4 * channel, int32)
+        masks, spikes = base + node.bits_at + channel // 8, base + neurons.bits_at + channel // 8
         for row in range(rows):
             voltage = full(0, int32, lanes)
             for step in range(steps):
@@ -51,12 +56,15 @@ def update(
                     keep_rolled()
                 if careful:
                     fault |= exceeds(arriving, node.high)
-                if kind == FIRE:
-                    voltage += (arriving << STATE_SHIFT) + load(bias, 0, lanes)
-                    voltage = _spike(voltage, threshold, masks + cell * stride)
-                else:
+                if stores:
                     store(values, cell * width + channel, arriving)
                     store_mask(masks + cell * stride, arriving != 0)
+                if fires:
+                    drive = (arriving << STATE_SHIFT) + load(bias, channel, lanes)
+                    if forgets:
+                        store_mask(spikes + cell * stride, drive > threshold)
+                    else:
+                        voltage = _spike(voltage + drive, threshold, spikes + cell * stride)
     return fault
 
 
@@ -99,8 +107,9 @@ def update_gate(
                     if step >= term.delay:
                         source = nodes[np.uintp(term.source)]
                         events, count = span(source, base, sending_cell(term, source, row, step))
-                        sums = add_rows(block_of(term, source, channel), events, count, lanes)
-                        arriving += shifted(view(sums, int16) + count * term.floor, term.exponent)
+                        weights = block_of(term, source, channel)
+                        sums = add_rows(weights, term.floor, events, count, lanes)
+                        arriving += shifted(sums, term.exponent)
                     keep_rolled()
                 store_mask(masks + (row * steps + step) * stride, arriving > cut)
 

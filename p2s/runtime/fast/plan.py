@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from p2s.jit.positions import OVERRUN
 from p2s.program.arithmetic import (
     DECAY_UNITY,
     INPUT_LIMIT,
@@ -27,29 +28,36 @@ from p2s.runtime.fast.tables import LARGEST, NONE, Record
 _INT16 = signed_limit(16)
 _MOST_LEVELS = 3  # graded values up to this size are cheaper as repeated events
 _MOST_EVENT_CHANNELS = 1 << 15
-_SMALL_TILE, _LARGE_TILE = 256 << 10, 4 << 20  # bytes
+_TILE_BYTES = 512 << 10
 
 
 class Plan:
     """`held` names the inputs that are the same at every step, and so are stored once.
 
-    No tile ends inside one of the `runs` of rows.
+    `shown` lists the nodes that are written out, each with a run of rows that no tile may cut.
     """
 
-    def __init__(self, segment: Segment, held: Collection[str], runs: Collection[int]) -> None:
+    def __init__(
+        self, segment: Segment, held: Collection[str], shown: Collection[tuple[str, int]]
+    ) -> None:
         self.index = {node.name: index for index, node in enumerate(segment.nodes)}
         self.nodes = np.zeros(len(segment.nodes), tables.NODE)
         self.cloud_multiple = math.lcm(*segment.periods.values())
-        self.row_multiple = math.lcm(self.cloud_multiple, *runs)
+        self.row_multiple = math.lcm(
+            self.cloud_multiple, *(segment.periods[name] * run for name, run in shown)
+        )
         self._segment, self._ranges = segment, node_ranges(segment)
         self._terms: list[Record] = []
         self._constants: list[np.ndarray] = []  # the tables hold only their addresses
         for node in segment.nodes:
             self._add_node(node, 1 if node.name in held else segment.steps)
         self.terms = np.array(self._terms, tables.TERM)
+        self._shorten({name for name, _ in shown})
         self.nodes["repeats"] = segment.steps // self.nodes["steps"]
         self.row_bytes = self._lay_out(64 * self.row_multiple) / (64 * self.row_multiple)
-        self.tile_rows = self._choose_tile()
+        self.tile_rows = self.row_multiple * max(
+            int(_TILE_BYTES / self.row_bytes / self.row_multiple), 1
+        )
         self._workspace_bytes = self._lay_out(self.tile_rows)
         self._own = threading.local()
 
@@ -67,10 +75,13 @@ class Plan:
     def _add_node(self, node: Node, steps: int) -> None:
         record = self.nodes[self.index[node.name]]
         lanes = next((size for size in tables.LANES if size >= node.channels), tables.LANES[-1])
-        record["channels"], record["lanes"] = node.channels, lanes
+        record["channels"], record["lanes"], record["neurons"] = node.channels, lanes, NONE
         record["width"] = width = _round_up(node.channels, lanes)
         record["period"], record["steps"] = self._segment.periods[node.name], steps
-        record["bits_stride"], record["graded"] = _round_up(width, 64) // 8, is_graded(node)
+        record["bits_stride"], record["graded"] = (
+            _round_up(width, tables.WORD) // 8,
+            is_graded(node),
+        )
         record["low"], record["high"] = self._ranges[node.name].within(LARGEST // 2)
         if isinstance(node, Input):
             record["kind"] = tables.INPUT
@@ -103,11 +114,21 @@ class Plan:
             if reach > INPUT_LIMIT or not self._make_gate(node, record, terms, reach):
                 self._make_fire(node, record)
         record["high"] = min(limit, LARGEST)
+        if record["kind"] == tables.FIRE and len(terms) == 1:
+            self._carry(record, terms[0])
+
+    def _carry(self, record: Record, term: Record) -> None:
+        """Where the neurons' one `term` passes a sum on as it is, let the sum drive them."""
+        source = self.nodes[term["source"]]
+        unchanged = term["weights"] == NONE and not term["exponent"] and not term["delay"]
+        if unchanged and source["kind"] == tables.SUM and source["neurons"] == NONE:
+            record["kind"], source["neurons"] = tables.CARRIED, record["neurons"]
+            source["high"] = min(source["high"], term["limit"], record["high"])
 
     def _make_fire(self, node: Fire, record: Record) -> None:
         bias = node.bias.astype(np.int32) << node.bias_exponent
-        decays = node.current_decay != DECAY_UNITY or node.voltage_decay != 0
-        leaks = decays and self._segment.steps > 1
+        leaks = node.current_decay != DECAY_UNITY or node.voltage_decay not in (0, DECAY_UNITY)
+        record["neurons"] = NONE if leaks else self.index[node.name]
         record["kind"] = tables.LEAKY if leaks else tables.FIRE
         record["threshold"] = _voltage_threshold(node)
         record["bias"] = self._keep(weights.padded(bias, record["width"]))
@@ -147,13 +168,9 @@ class Plan:
         span = Range(min(int(weight.min()), 0), max(int(weight.max()), 0))
         reach = sum_range(weight, messages).magnitude
         limit = min(sum_limit(self._segment, synapse) >> spare, share >> max(exponent, 0))
-        term["source"], term["delay"], term["exponent"] = (
-            self.index[synapse.source],
-            delay,
-            exponent,
-        )
+        term["source"], term["delay"] = self.index[synapse.source], delay
+        term["exponent"], term["gain"] = exponent, span.magnitude
         term["reach"], term["limit"] = reach, limit
-        term["gain"] = span.magnitude
         width, lanes = int(target["width"]), int(target["lanes"])
         if synapse.one_to_one:
             graded = is_graded(self._segment[synapse.source])
@@ -164,6 +181,8 @@ class Plan:
         elif _suits_events(messages, span, int(source["channels"])):
             source["levels"] = max(messages.high, 1)
             term["kind"], term["floor"] = tables.EVENTS, span.low
+            batch = _INT16 // span.magnitude // tables.EVENT_GROUP * tables.EVENT_GROUP
+            term["batch"] = LARGEST if reach <= _INT16 else batch
             term["weights"] = self._keep(weights.event_rows(weight, span.low, width, lanes))
         else:
             term["kind"], term["budget"] = tables.PRODUCT, LARGEST // span.magnitude
@@ -172,11 +191,13 @@ class Plan:
             term["weights"] = self._keep(pairs)
         return term
 
-    def _choose_tile(self) -> int:
-        """Few enough rows to stay in cache, but enough to pay for fetching the weights."""
-        budget = 2 * sum(constant.nbytes for constant in self._constants)
-        budget = min(max(budget, _SMALL_TILE), _LARGE_TILE)
-        return self.row_multiple * max(int(budget / self.row_bytes / self.row_multiple), 1)
+    def _shorten(self, shown: Collection[str]) -> None:
+        """Keep inputs in 16 bits where they fit, and matrix products are all that read them."""
+        read_in_full = self.terms["source"][self.terms["kind"] != tables.PRODUCT]
+        for node in self._segment.inputs:
+            index, fits = self.index[node.name], self._ranges[node.name].magnitude <= _INT16
+            if node.graded and fits and node.name not in shown and index not in read_in_full:
+                self.nodes[index]["short"] = True
 
     def _lay_out(self, rows: int) -> int:
         """Give each buffer its place in the workspace of a tile, and return the total size."""
@@ -190,16 +211,24 @@ class Plan:
         cells = rows // self.nodes["period"] * self.nodes["steps"]
         for record, count in zip(self.nodes, cells, strict=True):
             record["bits_at"] = take(count * record["bits_stride"])
-            if record["graded"] or record["kind"] == tables.LEAKY:
+            if record["short"]:
+                record["values_at"] = take(
+                    2 * _round_up(count, tables.PRODUCT_CELLS) * record["width"]
+                )
+            elif record["graded"] or record["kind"] == tables.LEAKY:
                 record["values_at"] = take(4 * count * record["width"])
             if record["levels"]:
-                most = (count + 2) * (record["channels"] * record["levels"] + tables.EVENT_GROUP)
+                most = (
+                    count * (record["channels"] * record["levels"] + tables.EVENT_GROUP) + OVERRUN
+                )
                 record["events_at"], record["starts_at"] = take(2 * most), take(8 * (count + 1))
             for term in self.terms[record["first_term"] : record["last_term"]]:
                 if term["kind"] == tables.PRODUCT:
                     block = _round_up(cells[term["source"]], tables.PRODUCT_CELLS)
                     term["sums_at"] = take(4 * block * record["width"])
-                    term["halves_at"] = take(2 * block * self.nodes[term["source"]]["width"])
+                    source = self.nodes[term["source"]]
+                    size = 2 * block * source["width"]
+                    term["halves_at"] = source["values_at"] if source["short"] else take(size)
         return int(end)
 
 

@@ -1,6 +1,6 @@
 """Synapses driven by graded values, which are dense: a matrix product in pairs of int16."""
 
-from numpy import int16, int32
+from numpy import int16, int32, int64
 
 from p2s.jit import inline, routine
 from p2s.jit.lanes import add_pairs, cast, full, keep_rolled, view
@@ -17,7 +17,8 @@ def multiply(
 ) -> bool:
     """Fill the term's sums from values within ±`peak`. If `careful`, tells whether one may wrap."""
     for position in range(0, 32, 16):
-        _take_halves(term, source, base, cells, position)
+        if not source.short:
+            _take_halves(term, source, base, cells, position)
         if target.lanes == 16:
             _add_product(term, source, target, base, cells, position, 16)
         elif target.lanes == 32:
@@ -51,14 +52,21 @@ def _take_halves(term: Record, source: Record, base: int, cells: int, position: 
 def _may_wrap(term: Record, source: Record, base: int, cells: int) -> bool:
     if not source.graded:
         return True
-    values, width = pointer(base + source.values_at, int32), source.width
+    if source.short:
+        return _largest_total(pointer(base + source.values_at, int16), source, cells) > term.budget
+    return _largest_total(pointer(base + source.values_at, int32), source, cells) > term.budget
+
+
+@inline
+def _largest_total(values: Pointer, source: Record, cells: int) -> int:
+    """The greatest sum of one cell's magnitudes."""
+    largest = 0
     for cell in range(cells):
         total = 0
-        for index in range(cell * width, (cell + 1) * width):
-            total += abs(values[index])
-        if total > term.budget:
-            return True
-    return False
+        for index in range(cell * source.width, (cell + 1) * source.width):
+            total += abs(int64(values[index]))
+        largest = max(largest, total)
+    return largest
 
 
 @routine

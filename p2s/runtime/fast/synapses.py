@@ -51,8 +51,7 @@ def transmit(
     """What a term's accumulators hold, from `channel` on, for the source's `cell`."""
     if term.kind == EVENTS:
         events, count = span(source, base, cell)
-        sums = add_rows_widely(block_of(term, source, channel), events, count, lanes)
-        return sums + count * term.floor
+        return add_rows_widely(term, block_of(term, source, channel), events, count, lanes)
     if term.kind == PRODUCT:
         return load(pointer(base + term.sums_at, int32), cell * width + channel, lanes)
     weights = pointer(term.weights, int32)

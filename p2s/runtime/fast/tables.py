@@ -21,6 +21,12 @@ LARGEST = (1 << 31) - 1
 NARROW = 16
 """Every width is a multiple of this many lanes."""
 
+WORD = 64
+"""Masks are stored, and arrays are read, this many channels at a time.
+
+A width is less than this or a multiple of it, so it can stand for the count of channels left.
+"""
+
 LANES = (16, 32, 64, 128)
 """The numbers of channels that the kernels can hold in registers at once."""
 
@@ -35,8 +41,12 @@ def _table(*integers: str, **others: Any) -> np.dtype:
     return np.dtype([(name, np.int64) for name in integers] + list(others.items()), align=True)
 
 
-INPUT, FIRE, LEAKY, GATE, SUM, ANY, COUNT = range(7)
-"""Kinds of node. A gate is a neuron without memory whose input is proven to fit 16 bits."""
+INPUT, FIRE, LEAKY, GATE, SUM, CARRIED, ANY, COUNT = range(8)
+"""Kinds of node.
+
+FIRE neurons keep all of their voltage or none. A GATE keeps none, and its input is proven to fit
+16 bits. CARRIED neurons are FIRE neurons that only read one SUM, and are computed along with it.
+"""
 
 NODE = _table(
     "kind",
@@ -49,6 +59,7 @@ NODE = _table(
     "bits_at",  # one bit for each spike or non-zero value
     "bits_stride",  # bytes a cell, in whole 64-bit words
     "graded",
+    "short",  # whether its values are int16: an input that only PRODUCT terms read
     "values_at",  # int32, for graded nodes and the input of LEAKY ones
     "events_at",  # uint16 channel numbers; a value of n is n events
     "starts_at",  # int64: where each cell's events begin
@@ -56,6 +67,7 @@ NODE = _table(
     "high",
     "levels",  # the largest value, where events are listed
     "source",  # of a pool
+    "neurons",  # the FIRE or CARRIED node that the summed input drives, or NONE
     "first_term",
     "last_term",
     "bias",  # int32 in voltage units; for a gate, the int16 input above which it fires
@@ -73,6 +85,7 @@ TERM = _table(  # the part of a synapse that has one delay
     "delay",
     "weights",  # see weights.py; NONE for one-to-one weights that are all 1
     "floor",  # added to each byte of an EVENTS matrix
+    "batch",  # so many of its events are sure to add up within 16 bits
     "exponent",
     "limit",
     "gain",  # the most that one event adds, or that values of magnitude 1 add together

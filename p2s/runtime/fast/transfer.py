@@ -49,10 +49,12 @@ class Transfer:
         ]
         self._dtypes = [np.dtype(port.dtype) for port in ports]
         held = {port.node for port in inlets if port.steps == 1 and not port.neurons}
-        self._plan = Plan(segment, held, [period for _, period, _ in self._forms[len(inlets) :]])
+        self._plan = Plan(segment, held, [(port.node, port.run) for port in outlets])
         self._vectors = [
             [
-                weights.aligned(np.broadcast_to(vector, channels).astype(np.float32))
+                weights.aligned(
+                    weights.padded(np.full(channels, vector, "f"), channels + tables.WORD)
+                )
                 for vector in (port.scale, port.offset)
             ]
             for port, (_, _, channels) in zip(ports, self._forms, strict=True)
