@@ -3,15 +3,29 @@
 A section of the benchmark is a module with a generator `rows(threads)`.
 """
 
+import importlib
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 Call = Callable[[], object]
 
 clock = time.perf_counter
 """`--cpu-time` replaces this, for tuning on a busy machine."""
+
+SCRATCH, ONLY = "P2S_BENCHMARK_SCRATCH", "P2S_BENCHMARK_ONLY"
+HEADER = (
+    "| Path | Case | p2s | Peers, best first | Ratio (range) | Floor, goal | Verdict |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
+
+def scratch() -> Path:
+    """The folder that all sections of a run share."""
+    return Path(os.environ[SCRATCH])
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,8 @@ class Goal:
             return ""
         if self.goal is not None and ratio >= self.goal:
             return "goal met"
+        if self.goal is None and ratio >= self.floor:
+            return "met"
         return "floor met" if ratio >= self.floor else "**missed**"
 
 
@@ -39,6 +55,33 @@ class Row:
     ours: str
     peers: str
     ratios: tuple[float, ...]
+
+    def markdown(self) -> str:
+        goal, median = self.goal, statistics.median(self.ratios)
+        ratio = f"**{figure(median)}×**"
+        if len(self.ratios) > 1:
+            ratio += f" ({figure(min(self.ratios))}–{figure(max(self.ratios))})"
+        targets = ", ".join(f"{each:,g}×" for each in (goal.floor, goal.goal) if each is not None)
+        cells = (goal.path, self.case, self.ours, self.peers, ratio, targets, goal.verdict(median))
+        return f"| {' | '.join(cells)} |"
+
+
+def run_section(section: str, threads: int, cpu_time: bool) -> list[str]:
+    """The section's lines of the table, which are also printed as they come."""
+    global clock
+    if cpu_time:
+        clock = _processor_time
+    lines = []
+    for row in importlib.import_module(f"benchmarks.{section}").rows(threads):
+        lines.append(row.markdown())
+        print(lines[-1], flush=True)
+    return lines
+
+
+def _processor_time() -> float:
+    """Of this process, and of the children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def race(

@@ -1,0 +1,51 @@
+"""Points to labels against Lava's simulator, started already, and that simulator's lanes."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import p2s
+from benchmarks import workloads
+from benchmarks.measure import Goal, Row, against_fastest, race
+
+AGAINST_LAVA = Goal("Against Lava's simulator", 200, 1000)
+LANES = Goal("Lava back end against one row at a time", 20, 50)
+_ROUNDS = 3
+CASES = {  # clouds in a batch, and the lane counts tried: None is the back end's own choice
+    workloads.STREAMNET: (4, (None, 256, 1024)),
+    workloads.SMALL_SPIKENET: (1, (None,)),
+    workloads.SMALL_P2SRESLNET: (1, (None,)),
+}
+
+
+def rows(threads: int) -> Iterator[Row]:
+    for workload in workloads.chosen(*CASES):
+        program, (batch, choices) = workload.program(), CASES[workload]
+        points, many = workloads.clouds(batch), workloads.clouds(workload.batches[-1])
+        with p2s.Session(program, threads=threads) as session:
+            expected = session.run(points).scores
+            calls = race({"p2s": partial(session.run, many)}, _ROUNDS)["p2s"]
+        lava = {
+            f"Lava, {lanes or 'default'} lanes": _in_lava(program, points, lanes, expected)
+            for lanes in choices
+        }
+        yield against_fastest(AGAINST_LAVA, workload.title, [s / len(many) for s in calls], lava)
+        if workload is workloads.STREAMNET:
+            by_row = {"one lane": _in_lava(program, points[:1], 1, expected[:1])}
+            yield against_fastest(LANES, workload.title, lava["Lava, default lanes"], by_row)
+
+
+def _in_lava(
+    program: p2s.Program, points: np.ndarray, lanes: int | None, expected: np.ndarray
+) -> list[float]:
+    """Seconds a cloud on the wall clock, since the work is done in Lava's own processes."""
+    seconds = []
+    with p2s.Session(program, "lava", lanes=lanes) as session:
+        for _ in range(1 + _ROUNDS):
+            started = time.perf_counter()
+            scores = session.run(points).scores
+            seconds.append((time.perf_counter() - started) / len(points))
+            np.testing.assert_allclose(scores, expected, atol=1e-4)
+    return seconds[1:]
