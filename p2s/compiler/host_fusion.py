@@ -12,6 +12,7 @@ from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed, varies
 from p2s.compiler.schedule import needed_for
 from p2s.program.crossing import Layout, Receive, Send
+from p2s.program.graph import is_graded
 from p2s.program.program import ChipStage
 
 
@@ -64,7 +65,7 @@ class _Fusion:
             operation = self._describe(maker)
             if isinstance(operation, op.Neurons) and neurons is None:
                 steps = stage.segment.steps
-                plain = not stage.segment[send.node].graded and not self._host_uses(tensor)
+                plain = not is_graded(stage.segment[send.node]) and not self._host_uses(tensor)
                 if not (plain and self._steps_lead(tensor, layout) and layout.steps == steps):
                     break
                 neurons = maker.attributes

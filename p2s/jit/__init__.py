@@ -8,22 +8,31 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core import event
+from numpy.typing import DTypeLike
 
 _ROOT = Path(__file__).parents[2]
 
-inline = njit(
-    forceinline=True,
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    _nrt=False,
-)
+_PART: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+inline: Any = njit(forceinline=True, **_PART)
 """For a part of a kernel. It allocates nothing, and Python cannot call it."""
 
-routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+routine: Any = njit(**_PART)
 """As `inline`, for a part that is too large to copy into its callers."""
+
+
+def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """`array` in C order, aligned and writable. numba would compile again for any other kind."""
+    array = np.asarray(array, dtype)
+    return array if array.flags.carray else array.copy()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:

@@ -5,9 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from p2s.jit.vector import VectorType, common_type, convert, shuffle
+from p2s.jit.vector import VectorType, common_type, convert, intrinsic, shuffle
 
 
 def _call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:

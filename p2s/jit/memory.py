@@ -8,9 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from p2s.jit.vector import VectorType, convert, shuffle
+from p2s.jit.vector import VectorType, convert, intrinsic, shuffle
 
 Pointer = Any
 """Marks a pointer in a kernel's annotations."""

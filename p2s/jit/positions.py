@@ -7,13 +7,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 from numpy import uint16
 
 from p2s.jit import inline
 from p2s.jit.lanes import count_bits, full
 from p2s.jit.memory import Pointer, load, store
-from p2s.jit.vector import VectorType
+from p2s.jit.vector import VectorType, intrinsic
 
 OVERRUN = 32
 """`append_positions` may write this many entries past the last."""

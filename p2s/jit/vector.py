@@ -10,8 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+intrinsic: Any = extending.intrinsic
+"""numba's own annotations keep the typing context among the arguments that callers pass."""
 
 Vector = Any
 """Marks a vector in a kernel's annotations."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import float32, int32
 
 from p2s.errors import CloudError
-from p2s.jit import inline, kernel
+from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import greatest, least, view, where
 from p2s.jit.memory import load
 from p2s.jit.vector import Vector, maximum
@@ -28,7 +28,7 @@ Point = tuple[float, float, float]
 
 def checked(clouds: np.ndarray, name: str = "clouds") -> np.ndarray:
     """`clouds` as the kernels need them: contiguous, float32, [B, N, 3] and finite."""
-    clouds = np.require(clouds, float32, "CAW")
+    clouds = plain(clouds, float32)
     if clouds.ndim != 3 or clouds.shape[2] != 3 or not clouds.shape[1]:
         raise CloudError(f"{name} have the shape {clouds.shape}, not [batch, points, 3]")
     if not _in_range(clouds.ravel()):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32
 
 from p2s.errors import ProgramError
-from p2s.jit import inline, kernel
+from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import full, keep_rolled
 from p2s.jit.memory import load_first, store, store_first
 
@@ -32,8 +32,8 @@ def group_affine(
     within = all(each.min() >= 0 and each.max() < points for each in (centres, neighbours))
     if not (fits and within and scale.shape == shift.shape == (width,)):
         raise ProgramError(f"the groups do not fit their features {list(features.shape)}")
-    clouds, scale, shift = (np.require(each, float32, "CAW") for each in (features, scale, shift))
-    indices = (np.require(each, np.int64, "CAW") for each in (centres, neighbours))
+    clouds, scale, shift = (plain(each, float32) for each in (features, scale, shift))
+    indices = (plain(each, np.int64) for each in (centres, neighbours))
     grouped = _group(clouds.reshape(-1, points, width), *indices, scale, shift, float(epsilon))
     return grouped.reshape(*leading, *neighbours.shape, 2 * width)
 

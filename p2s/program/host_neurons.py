@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from p2s.jit import inline, kernel
+from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import cast, full, where
 from p2s.jit.memory import load_first, store_first
 from p2s.jit.vector import Vector
@@ -30,7 +30,7 @@ class Dynamics(NamedTuple):
 
 def fire(current: np.ndarray, **settings: float) -> np.ndarray:
     """Spikes, as floats, for input that has its time axis first. `Dynamics.of` has the settings."""
-    by_step = np.require(current, float32, "CAW").reshape(len(current), current[:1].size)
+    by_step = plain(current, float32).reshape(len(current), current[:1].size)
     return _fire(by_step, *Dynamics.of(**settings)).reshape(current.shape)  # type: ignore[arg-type]
 
 

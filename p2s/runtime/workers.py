@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -51,7 +51,7 @@ class Workers:
             finally:
                 self._idle.release()
 
-        helpers = []
+        helpers: list[Future[None]] = []
         try:
             while len(helpers) < len(items) - 1 and self._idle.acquire(blocking=False):
                 helpers.append(self._pool.submit(assist))

@@ -1,6 +1,6 @@
 """Synapses driven by graded values, which are dense: a matrix product in pairs of int16."""
 
-from numpy import int16, int32, int64
+from numpy import int16, int32
 
 from p2s.jit import inline, routine
 from p2s.jit.lanes import add_pairs, cast, full, keep_rolled, view
@@ -64,7 +64,7 @@ def _largest_total(values: Pointer, source: Record, cells: int) -> int:
     for cell in range(cells):
         total = 0
         for index in range(cell * source.width, (cell + 1) * source.width):
-            total += abs(int64(values[index]))
+            total += abs(int(values[index]))
         largest = max(largest, total)
     return largest
 
