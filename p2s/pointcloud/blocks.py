@@ -18,6 +18,9 @@ BLOCK = 64
 BOXES = 16
 """How many boxes are tested at once."""
 
+FINITE = 0x7F7FFFFF
+"""The bits of the largest float32."""
+
 _LARGEST_COORDINATE = 1e18  # squared distances stay finite in float32
 _SORT_FROM = 4096
 _UNSORTED = np.empty((0, 0), np.int64)

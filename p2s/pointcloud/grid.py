@@ -9,6 +9,10 @@ import numpy as np
 
 from p2s.errors import CloudError, ProgramError
 from p2s.jit import kernel
+from p2s.jit.lanes import bits, cast, count_bits
+from p2s.jit.memory import load, store
+from p2s.jit.positions import OVERRUN, append_positions
+from p2s.pointcloud.blocks import BLOCK, FINITE, allocate, distances
 
 CELLS_FROM_ORIGIN = 1_000_000
 """With 21 bits an axis, one integer names a cell."""
@@ -112,31 +116,50 @@ def _search_clouds(
         start = np.searchsorted(owners, askers[first])
         stop = np.searchsorted(owners, askers[first], side="right")
         order = start + np.argsort(points[start:stop, 0], kind="mergesort")
-        _search(points[order].T.copy(), order, queries[first:last], radius, neighbours[first:last])
+        _search(points, order, queries[first:last], radius, neighbours[first:last])
         first = last
 
 
 @kernel
 def _search(
-    axes: np.ndarray, order: np.ndarray, queries: np.ndarray, radius: float, neighbours: np.ndarray
+    points: np.ndarray,
+    order: np.ndarray,
+    queries: np.ndarray,
+    radius: float,
+    neighbours: np.ndarray,
 ) -> None:
-    """`axes` [3, n] is sorted by x, so each query need only measure one slab of it."""
-    limit, farthest = neighbours.shape[1], np.float32(radius * radius)
-    squares = np.empty(len(order), np.float32)
-    inside = np.empty(len(order) + 1, np.int64)
+    """`order` sorts a cloud's `points` by x, so each query need only measure one slab of them."""
+    axes, _, _ = allocate(len(order))
+    for slot in range(len(order)):
+        for axis in range(3):
+            axes[axis, slot] = points[order[slot], axis]
+    starts = axes[0, ::BLOCK].copy()
+    farthest = min(np.float32(radius * radius).view(np.int32), FINITE)  # spare slots lie beyond
+    room, limit = axes.shape[1] + BLOCK, neighbours.shape[1]
+    spare = np.empty((4, room), np.int32)
+    squares, inside, kept, ranked = spare[0], spare[1], spare[2], spare[3]
+    lanes = np.empty(BLOCK + OVERRUN, np.uint16)
     for row in range(len(queries)):
-        x, y, z = queries[row, 0], queries[row, 1], queries[row, 2]
-        low = np.searchsorted(axes[0], x - 1.001 * radius)
-        high = np.searchsorted(axes[0], x + 1.001 * radius)
-        xs, ys, zs = axes[0, low:high], axes[1, low:high], axes[2, low:high]
-        for slot in range(len(xs)):
-            squares[slot] = (xs[slot] - x) ** 2 + (ys[slot] - y) ** 2 + (zs[slot] - z) ** 2
-        count = 0
-        for slot in range(len(xs)):
-            inside[count] = slot
-            count += squares[slot] <= farthest
-        kept = inside[:count]
-        if count > limit:
-            kept = kept[np.argsort(squares[kept], kind="mergesort")[:limit]]
-        for rank in range(len(kept)):
-            neighbours[row, rank] = order[low + kept[rank]]
+        query, count = (queries[row, 0], queries[row, 1], queries[row, 2]), 0
+        block = max(np.searchsorted(starts, query[0] - 1.001 * radius) - 1, 0)
+        while block < len(starts) and starts[block] <= query[0] + 1.001 * radius:
+            found = distances(axes, block, query)
+            store(squares, block * BLOCK, found)
+            added = append_positions(lanes, 0, bits(found <= farthest), 0)
+            store(inside, count, cast(load(lanes, 0, BLOCK), np.int32) + block * BLOCK)
+            count, block = count + added, block + 1
+        if count <= limit:
+            for rank in range(count):
+                neighbours[row, rank] = order[np.uintp(inside[rank])]
+            continue
+        for index in range(count):
+            kept[index] = squares[np.uintp(inside[index])]
+        if count > BLOCK:
+            neighbours[row] = order[inside[np.argsort(kept[:count], kind="mergesort")[:limit]]]
+            continue
+        everyone, real = load(kept, 0, BLOCK), ~(-2 << count - 1)
+        for index in range(count):  # a point's rank is the number of points that go before it
+            earlier = bits(everyone == kept[index]) & ~(-1 << index)
+            ranked[count_bits(bits(everyone < kept[index]) & real | earlier)] = inside[index]
+        for rank in range(limit):
+            neighbours[row, rank] = order[np.uintp(ranked[rank])]

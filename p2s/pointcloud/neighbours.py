@@ -15,6 +15,7 @@ from p2s.jit.vector import maximum, minimum
 from p2s.pointcloud.blocks import (
     BLOCK,
     BOXES,
+    FINITE,
     Point,
     allocate,
     arrange,
@@ -24,8 +25,6 @@ from p2s.pointcloud.blocks import (
     spatial_order,
     wins_tie,
 )
-
-_FINITE = 0x7F7FFFFF  # the bits of the largest float32
 
 
 def nearest(clouds: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
@@ -57,7 +56,7 @@ def _nearest(
         arrange(clouds[batch], points, indices, boxes)
         for number in range(queries.shape[1]):
             query = queries[batch, number, 0], queries[batch, number, 1], queries[batch, number, 2]
-            visited, radius = len(blocks), _FINITE
+            visited, radius = len(blocks), FINITE
             for attempt in range(2 if len(order) else 1):
                 if attempt:
                     visited = _blocks_within(boxes, query, radius, blocks)
@@ -98,14 +97,14 @@ def _measure(
     points: np.ndarray, blocks: np.ndarray, query: Point, count: int, gaps: np.ndarray
 ) -> int:
     """Fill `gaps` from `blocks`, and return a radius that holds `count` points and few more."""
-    closest, farthest = full(_FINITE, int32, BLOCK), full(0, int32, BLOCK)
+    closest, farthest = full(FINITE, int32, BLOCK), full(0, int32, BLOCK)
     for index in range(len(blocks)):
         found = distances(points, blocks[index], query)
         store(gaps, index * BLOCK, found)
         closest, farthest = minimum(closest, found), maximum(farthest, found)
     low, end = least(closest), len(blocks) * BLOCK
     if 4 * count > 3 * BLOCK:
-        return _bisect(gaps[:end], low, min(greatest(farthest), _FINITE), count)
+        return _bisect(gaps[:end], low, min(greatest(farthest), FINITE), count)
     store(gaps, end, closest)  # a radius that holds enough of the lanes' minima is cheaper to find
     return _bisect(gaps[end : end + BLOCK], low, greatest(closest), count)
 

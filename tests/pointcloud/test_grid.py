@@ -66,3 +66,14 @@ def test_arrays_that_do_not_fit_each_other_are_refused():
     ):
         with pytest.raises(ProgramError):
             call()
+
+
+@pytest.mark.parametrize(("radius", "limit"), [(0.5, 40), (0.75, 8), (2.0, 30), (1e30, 3)])
+def test_a_crowded_ball_keeps_the_nearest_and_breaks_ties_by_order(radius, limit):
+    points = np.round(4 * np.random.default_rng(0).normal(size=(700, 3)).astype(np.float32)) / 4
+    points, owners = points[points[:, 0].argsort()], np.zeros(700, np.int64)
+    found = radius_neighbours(points, owners, points, owners, radius=radius, limit=limit)
+    for row, query in zip(found, points, strict=True):
+        squares = ((points - query).astype(np.float64) ** 2).sum(axis=1)
+        near = squares.argsort(kind="stable")[:limit]
+        assert sorted(row[row >= 0]) == sorted(near[squares[near] <= radius**2])
