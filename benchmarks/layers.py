@@ -1,10 +1,12 @@
 """The spiking layers alone, on one thread, against the same layers as dense arithmetic."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from spikingjelly.activation_based.neuron import IFNode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import p2s
 from benchmarks import workloads
@@ -59,9 +61,8 @@ def _peers(segments: Sequence[Segment], inputs: Sequence[Inputs]) -> dict[str, C
     frames = [{name: list(value[0]) for name, value in each.items()} for each in whole]
     plain = [TorchSegment(segment) for segment in segments]
     torch.compiler.reset()
-    compiled = torch.compile(
-        lambda: [module(given) for module, given in zip(plain, frames, strict=True)], dynamic=False
-    )
+    flat = make_fx(lambda given: [m(each) for m, each in zip(plain, given, strict=True)])(frames)
+    compiled = partial(torch.compile(flat, dynamic=False, fullgraph=True), frames)
     peers = {
         "SpikingJelly": _in_turn([TorchSegment(segment, IFNode) for segment in segments], whole),
         "PyTorch": _in_turn(plain, frames),

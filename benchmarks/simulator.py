@@ -31,21 +31,27 @@ def rows(threads: int) -> Iterator[Row]:
             f"Lava, {lanes or 'default'} lanes": _in_lava(program, points, lanes, expected)
             for lanes in choices
         }
-        yield against_fastest(AGAINST_LAVA, workload.title, [s / len(many) for s in calls], lava)
+        case = f"{workload.title}, Lava in batches of {batch}"
+        yield against_fastest(AGAINST_LAVA, case, [s / len(many) for s in calls], lava)
         if workload is workloads.STREAMNET:
-            by_row = {"one lane": _in_lava(program, points[:1], 1, expected[:1])}
-            yield against_fastest(LANES, workload.title, lava["Lava, default lanes"], by_row)
+            by_row = {"one lane": _in_lava(program, points, 1, expected, rounds=1)}
+            yield against_fastest(LANES, case, lava["Lava, default lanes"][:1], by_row)
 
 
 def _in_lava(
-    program: p2s.Program, points: np.ndarray, lanes: int | None, expected: np.ndarray
+    program: p2s.Program,
+    points: np.ndarray,
+    lanes: int | None,
+    expected: np.ndarray,
+    rounds: int = _ROUNDS,
 ) -> list[float]:
     """Seconds a cloud on the wall clock, since the work is done in Lava's own processes."""
     seconds = []
     with p2s.Session(program, "lava", lanes=lanes) as session:
-        for _ in range(1 + _ROUNDS):
+        session.run(points[:1] if lanes == 1 else points)  # the first batch decides the lanes
+        for _ in range(rounds):
             started = time.perf_counter()
             scores = session.run(points).scores
             seconds.append((time.perf_counter() - started) / len(points))
             np.testing.assert_allclose(scores, expected, atol=1e-4)
-    return seconds[1:]
+    return seconds
