@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from p2s.cli.common import emit, json_option, open_program
+from p2s.cli.common import check_outputs, emit, json_option, open_program
 from p2s.cli.input_options import open_session, session_options, up_option
 from p2s.errors import CloudError, OutputError
 from p2s.text import printable
@@ -59,8 +59,8 @@ def run(
     names = [path for path, _ in inputs]
     with ExitStack() as stack:
         add_to_table = results = None
-        if output and output.resolve() in map(Path.resolve, [Path(program_file), *names]):
-            raise OutputError(f"{output} is one of the inputs; choose another name for -o")
+        if output and not output.is_dir():
+            check_outputs([output], [program_file, *names])
         if output and output.suffix[1:].lower() in run_output.TABLE_FORMATS:
             add_to_table = stack.enter_context(run_output.table(output, program))
         elif output and program.task == "classify":

@@ -120,8 +120,6 @@ class ResultFiles:
             raise refusal(output, [*formats, *TABLE_FORMATS], ", or a folder")
         if self.single and len(inputs) > 1:
             raise OutputError(f"{output} is one file, for {len(inputs):,} inputs; name a folder")
-        if not output.parent.is_dir():
-            raise OutputError(f"cannot write {output}: there is no folder {output.parent}")
 
     def clash(self, outcome: Outcome) -> str | None:
         """Why this outcome must not be written, if it must not."""
