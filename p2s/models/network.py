@@ -9,7 +9,7 @@ from torch import nn
 class Config(BaseModel):
     """A network's settings: the `[network]` table of a recipe."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Network(nn.Module):

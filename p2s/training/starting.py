@@ -6,6 +6,7 @@ import torch
 
 from p2s.errors import ModelError
 from p2s.models.checkpoint import Model, load_model
+from p2s.models.layers import LinearNorm
 from p2s.models.network import Network
 from p2s.models.registry import build_network
 from p2s.pointcloud.preprocess import Preprocessing
@@ -65,12 +66,19 @@ def settle_norms(network: Network, inputs: Sequence[torch.Tensor]) -> None:
         network.train()(*inputs)
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.momentum = momentum
+        # A channel that did not vary, such as a saturated maximum, would get a gain of 1/√eps.
+        assert norm.running_mean is not None and norm.running_var is not None
+        constant = norm.running_var < norm.eps
+        norm.running_mean[constant], norm.running_var[constant] = 0.0, 1.0
 
 
 def load_teacher(name: str, student: Model) -> Network:
     teacher = load_model(name)
     if (teacher.classes, teacher.preprocessing) != (student.classes, student.preprocessing):
         raise ModelError(f"the teacher {name} has other classes or preprocessing than this run")
+    for layer in list(teacher.network.modules()):
+        if isinstance(layer, LinearNorm):
+            layer.fold()  # saves a pass over its output
     return teacher.network.requires_grad_(False)
 
 
