@@ -21,6 +21,8 @@ from p2s.errors import ModelError
 from p2s.models.spikenet import SegmenterConfig, SpikeNet, SpikeNetConfig, SpikeNetSegmenter
 from p2s.models.spikenet.attention import SVMT
 from p2s.models.spikenet.blocks import make_block
+from p2s.training.recipe import load_recipe
+from p2s.training.starting import untrained_model
 
 TINY = {"width": 3, "stages": 2, "centres": 8, "reduction": 2, "neighbours": 4}
 PRESETS = ["paper", "released"]
@@ -245,6 +247,11 @@ def test_every_weight_gets_a_gradient(preset):
     network = SpikeNetSegmenter(SegmenterConfig(preset=preset, **TINY | {"width": 8}), 3, 4)
     network(random_clouds(8, 40), torch.eye(16)[:8]).square().sum().backward()
     assert not [name for name, value in network.named_parameters() if not value.grad.any()]
+
+
+def test_an_untrained_context_that_saturates_is_not_amplified():
+    network = untrained_model(load_recipe("spikenet-small-s3dis")).network
+    assert network.context.join.maps[0].norm.running_var.min() > 1e-5
 
 
 def test_a_part_segmenter_needs_its_category():
