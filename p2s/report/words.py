@@ -59,7 +59,7 @@ def headlines(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
         rows.append((label, si(figures[key], unit), remark))
     with_zeros = f"{si(figures['synaptic_ops_with_zeros'])} with zero weights"
     on_chip = si(figures["formula_45nm_chip_energy_j"], "J")
-    formula = f"arithmetic alone; its chip part, {on_chip}, is expected some 30× too low"
+    formula = f"arithmetic alone; {on_chip} on the chip, where Loihi takes some 30× more"
     return [
         *rows,
         ("Synaptic ops", si(figures["synaptic_ops"]), with_zeros),
