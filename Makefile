@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: install demo test lint test-install bench
+.PHONY: install demo test lint test-install test-pinned bench
 
 install: $(VENV)/installed
 
@@ -34,6 +34,10 @@ test: lint
 
 test-install: install
 	PYTHON=$(PYTHON) tests/install.sh
+
+# Intel's own stack needs Python 3.10. Name another than python3.10 with PYTHON310.
+test-pinned: install
+	tests/pinned.sh
 
 bench: install
 	$(BIN)/python -m benchmarks

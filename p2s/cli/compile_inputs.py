@@ -64,7 +64,9 @@ def _arrays(path: Path) -> "list[np.ndarray]":
     from p2s.pointcloud.read import blaming, seekable
 
     with blaming(str(path)), seekable(path) as file:
-        return read_arrays(file)
+        arrays = read_arrays(file)
+    # Rasters are often stored in a byte a spike, and networks take them as floats.
+    return [each.astype("float32") if each.itemsize == 1 else each for each in arrays]
 
 
 def _calibration_arrays(data: Path) -> "list[list[np.ndarray]]":

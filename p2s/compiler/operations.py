@@ -246,7 +246,9 @@ def _with_constants(
     if kind.startswith("Reduce") and kind in _REDUCTIONS:
         dims = given[0].astype(int).ravel() % len(shape) if given else range(len(shape))
         return Reduce(_REDUCTIONS[kind], tuple(sorted(map(int, dims))))
-    whole = tuple(attributes.get("kernel_shape", shape[2:])) == shape[2:]
-    if kind in _REDUCTIONS and whole and set(result[2:]) == {1}:
-        return Reduce(_REDUCTIONS[kind], tuple(range(2, len(shape))))
+    if kind in _REDUCTIONS:  # a pooling layer, whose window may take in whole dimensions
+        window = dict(enumerate(attributes.get("kernel_shape", shape[2:]), start=2))
+        whole = tuple(dim for dim, size in window.items() if size == shape[dim])
+        if all(window[dim] == 1 and result[dim] == shape[dim] for dim in window.keys() - whole):
+            return Reduce(_REDUCTIONS[kind], whole)
     return None

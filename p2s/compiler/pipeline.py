@@ -19,6 +19,7 @@ from p2s.compiler.observe import Interpreter, observe
 from p2s.compiler.placement import place
 from p2s.compiler.quantise import quantise
 from p2s.compiler.raster_inputs import guard_rasters
+from p2s.compiler.reductions import split_reductions
 from p2s.compiler.schedule import schedule
 from p2s.compiler.segments import cut
 from p2s.compiler.source import Source, as_sample, open_source
@@ -74,6 +75,9 @@ def translate(source: Source, target: Target) -> Program:
     graph = guard_rasters(graph, source.samples)
     interpreter = Interpreter(graph)
     seen = observe(interpreter, source.samples)
+    if split := split_reductions(graph, seen):
+        graph, interpreter = split, Interpreter(split)
+        seen = observe(interpreter, source.samples)
     placement = place(graph, seen, target, source.foreign.host_only)
     chip = lower(graph, placement, seen, source.norm_peaks(), limits.graded_spikes)
     segments = cut(graph, chip, quantise(chip.drafts, limits), _widths(target))

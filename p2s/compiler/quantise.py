@@ -93,12 +93,27 @@ def _fire(draft: Fired, scale: np.ndarray, synapses: tuple[Synapse, ...]) -> Fir
         return Fire(
             draft.name, len(scale), synapses, 0, excess.astype(np.int16), voltage_decay=DECAY_UNITY
         )
+    threshold = math.ceil(neurons.threshold * scale[0]) - 1
     return Fire(
         draft.name,
         len(scale),
         synapses,
-        threshold=math.ceil(neurons.threshold * scale[0]) - 1,
-        bias=np.rint(bias * scale).astype(np.int16),
+        threshold=threshold,
+        bias=_rounded_bias(draft, scale, threshold),
         current_decay=round(neurons.current_decay * DECAY_UNITY),
         voltage_decay=round(neurons.voltage_decay * DECAY_UNITY),
     )
+
+
+def _rounded_bias(draft: Fired, scale: np.ndarray, threshold: int) -> np.ndarray:
+    """The nearest integer, unless only the other neighbour fires on time when there is no input.
+
+    Sparse layers have many silent rows, and a bias on the wrong side would be wrong in them all.
+    """
+    neurons, bias = draft.neurons, draft.form.bias
+    build_up = np.cumsum((1 - neurons.voltage_decay) ** np.arange(draft.axes.steps))[:, None]
+    wanted = np.sum(bias * build_up < neurons.threshold, axis=0)
+    nearest = np.rint(bias * scale)
+    other = nearest + np.sign(bias * scale - nearest)
+    on_time = [np.sum(each * build_up <= threshold, axis=0) == wanted for each in (nearest, other)]
+    return np.where(on_time[1] & ~on_time[0], other, nearest).astype(np.int16)

@@ -13,14 +13,13 @@ from p2s.errors import ModelError
 from p2s.files import PathLike, replacing
 from p2s.models.bundled import bundled_models, bundled_path
 from p2s.models.network import Network
+from p2s.models.opaque import require_recent_torch
 from p2s.models.registry import build_network, kind_of
 from p2s.pointcloud.preprocess import Preprocessing
 
 __all__ = ["Model", "bundled_models", "load_model", "read_record", "write_record"]
 
 FORMAT, VERSION = "p2s model", 1
-SAFE_TORCH = "2.10"
-"""Older releases can be made to run a file's code, even with `weights_only`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,17 +95,9 @@ def write_record(path: PathLike, kind: str, record: dict[str, Any]) -> None:
         scratch.write_bytes(buffer.getbuffer())
 
 
-def require_safe_torch(path: Path) -> None:
-    if torch.__version__ < SAFE_TORCH:
-        raise ModelError(
-            f"loading {path} safely needs torch {SAFE_TORCH} or newer, and this is "
-            f"{torch.__version__}; upgrade it, or compile elsewhere and bring the .p2s file"
-        )
-
-
 def read_record(path: Path, kind: str) -> dict[str, Any]:
     """The tensors and plain values that `write_record` stored."""
-    require_safe_torch(path)
+    require_recent_torch()
     try:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():  # torch.load checks no checksum

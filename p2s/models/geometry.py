@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from p2s.models.fused import has_triton
+from p2s.models.opaque import opaque
 from p2s.pointcloud import grouping, moments, neighbours, sampling
 
 GPU_POINTS = 1 << 15
@@ -15,7 +16,7 @@ def _stays_on_gpu(clouds: Tensor, count: int) -> bool:
     return clouds.is_cuda and clouds.dtype == torch.float32 and fits and has_triton()
 
 
-@torch.library.custom_op("p2s::farthest_points", mutates_args=())
+@opaque("farthest_points")
 def farthest_points(clouds: Tensor, count: int) -> Tensor:
     """Indices [B, count] of evenly spread points in `clouds` [B, N, 3]."""
     if _stays_on_gpu(clouds, count):
@@ -31,7 +32,7 @@ def _(clouds: Tensor, count: int) -> Tensor:
     return clouds.new_empty((clouds.shape[0], count), dtype=torch.int64)
 
 
-@torch.library.custom_op("p2s::nearest", mutates_args=())
+@opaque("nearest")
 def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
     """Indices [B, M, count] of the points nearest to each of `queries` [B, M, 3], nearest first."""
     if _stays_on_gpu(clouds, count):
@@ -47,7 +48,7 @@ def _(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
     return clouds.new_empty((*queries.shape[:2], count), dtype=torch.int64)
 
 
-@torch.library.custom_op("p2s::group_affine", mutates_args=())
+@opaque("group_affine")
 def group_affine(
     features: Tensor, centres: Tensor, near: Tensor, scale: Tensor, shift: Tensor, epsilon: float
 ) -> Tensor:
@@ -61,7 +62,7 @@ def _(features: Tensor, centres: Tensor, near: Tensor, *rest: Tensor | float) ->
     return features.new_empty((*features.shape[:-2], *near.shape[1:], 2 * features.shape[-1]))
 
 
-@torch.library.custom_op("p2s::describe_patches", mutates_args=())
+@opaque("describe_patches")
 def describe_patches(points: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
     """StreamNet's patch description as one operator: the form in which the compiler sees it."""
     arrays = (tensor.numpy(force=True) for tensor in (points, centres, radii))

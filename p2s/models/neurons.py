@@ -5,11 +5,12 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
+from p2s.models.opaque import opaque
 from p2s.models.surrogates import SURROGATES, SurrogateName
 from p2s.program import host_neurons
 
 
-@torch.library.custom_op("p2s::fire", mutates_args=())
+@opaque("fire")
 def fire(
     current: Tensor, threshold: float, voltage_decay: float, current_decay: float, soft_reset: bool
 ) -> Tensor:

@@ -216,3 +216,14 @@ def test_constants_near_zero_and_one_are_not_optimised_away():
     example = torch.tensor([[0.0, 1e-4, 1.0]])
     program = p2s.compile(Nearly(), example=example)
     np.testing.assert_allclose(scores(program, example), Nearly()(example), rtol=1e-6)
+
+
+def test_a_bias_is_rounded_so_that_silent_rows_fire_as_in_the_model():
+    torch.manual_seed(0)
+    layer = nn.Linear(8, 40)
+    layer.bias.data = 0.5 + torch.linspace(-2e-4, 2e-4, 40)  # two steps just reach 1, or just fail
+    module, raster = nn.Sequential(layer, IF()), (torch.rand(2, 20, 8) < 0.3).float()
+    silence = torch.zeros_like(raster)
+    wanted = module(silence).detach()
+    assert wanted.mean() == 0.25
+    np.testing.assert_array_equal(scores(p2s.compile(module, example=raster), silence), wanted)

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from p2s.models.opaque import opaque
 from p2s.program import foreign_neurons, host_neurons
 
 
-@torch.library.custom_op("p2s::cuba", mutates_args=())
+@opaque("cuba")
 def cuba(
     arriving: Tensor,
     current_decay: Tensor,
@@ -27,14 +28,14 @@ def cuba(
     )
 
 
-@torch.library.custom_op("p2s::delay", mutates_args=())
+@opaque("delay")
 def delay(values: Tensor, steps: Tensor) -> Tensor:
     return torch.from_numpy(
         host_neurons.delay(values.numpy(force=True), steps.numpy())
     ).contiguous()
 
 
-@torch.library.custom_op("p2s::voltages", mutates_args=())
+@opaque("voltages")
 def voltages(
     arriving: Tensor,
     spikes: Tensor,

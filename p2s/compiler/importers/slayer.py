@@ -66,9 +66,11 @@ def _check(name: str, module: Any, origin: type) -> None:
         raise CompileError(f"{name} is a {origin.__name__} block, and p2s has no feedback loops")
     if role.startswith("neuron.") and origin.__name__ == "Neuron" and role != "neuron.cuba":
         raise CompileError(f"{name} is a slayer.{role} neuron; p2s takes slayer.neuron.cuba")
-    if role == "neuron.cuba" and overrides(module, origin, ["dynamics"]):
+    replaced = {"neuron.cuba": "dynamics", "axon.delay": "forward", "synapse.layer": "forward"}
+    if role in replaced and overrides(module, origin, [replaced[role]]):
         raise CompileError(
-            f"{name}: {type(module).__name__} has its own dynamics; p2s takes CUBA's"
+            f"{name}: {type(module).__name__} has its own {replaced[role]}(), and p2s knows only "
+            f"that of slayer.{role}.{origin.__name__}"
         )
 
 

@@ -15,7 +15,7 @@ from p2s.compiler.importers.modules import call, unwrapped
 from p2s.compiler.importers.slayer import PACKAGE as SLAYER
 from p2s.compiler.importers.swaps import library_class
 from p2s.errors import ModelError
-from p2s.models.checkpoint import require_safe_torch
+from p2s.models.opaque import require_recent_torch
 from p2s.runtime.lava import compat
 
 _PREFERRED = ("state_dict", "model", "model_state_dict", "net")
@@ -63,7 +63,7 @@ def refuse_pickled_module(path: Path) -> None:
 
 
 def _read(path: Path) -> Any:
-    require_safe_torch(path)
+    require_recent_torch()
     refuse_pickled_module(path)
     try:
         with torch.serialization.safe_globals(_HARMLESS):

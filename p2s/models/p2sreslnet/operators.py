@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from p2s.models.opaque import opaque
 from p2s.pointcloud import aggregate, grid
 
 
@@ -18,7 +19,7 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.contiguous().numpy(force=True) for tensor in tensors]
 
 
-@torch.library.custom_op("p2s::grid_subsample", mutates_args=())
+@opaque("grid_subsample")
 def grid_subsample(values: Tensor, owners: Tensor, cell: float) -> tuple[Tensor, Tensor]:
     """The mean of `values` [n, 3+] in each occupied cell of each cloud, and those means' owners."""
     means, cells = grid.grid_subsample(*_arrays(values, owners), cell=cell)
@@ -31,7 +32,7 @@ def _(values: Tensor, owners: Tensor, cell: float) -> tuple[Tensor, Tensor]:
     return values.new_empty((cells, values.shape[1])), owners.new_empty(cells)
 
 
-@torch.library.custom_op("p2s::radius_neighbours", mutates_args=())
+@opaque("radius_neighbours")
 def radius_neighbours(
     points: Tensor, owners: Tensor, queries: Tensor, askers: Tensor, radius: float, limit: int
 ) -> Tensor:
@@ -54,7 +55,7 @@ def _(
     return queries.new_empty((queries.shape[0], limit), dtype=torch.int32)
 
 
-@torch.library.custom_op("p2s::kernel_point_sum", mutates_args=())
+@opaque("kernel_point_sum")
 def kernel_point_sum(
     features: Tensor, points: Tensor, queries: Tensor, indices: Tensor, kernel: Tensor, reach: float
 ) -> Tensor:
@@ -84,7 +85,7 @@ def _spread_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 kernel_point_sum.register_autograd(_spread_gradient, setup_context=_remember_geometry)
 
 
-@torch.library.custom_op("p2s::pool_neighbours", mutates_args=())
+@opaque("pool_neighbours")
 def pool_neighbours(features: Tensor, indices: Tensor, mean: bool) -> Tensor:
     """The maximum or the mean over each query's neighbours: [T, n, D] to [T, m, D]."""
     return torch.from_numpy(aggregate.pool_neighbours(*_arrays(features, indices), mean=mean))
