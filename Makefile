@@ -40,4 +40,5 @@ test-pinned: install
 	tests/pinned.sh
 
 bench: install
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks
