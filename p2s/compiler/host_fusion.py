@@ -85,11 +85,10 @@ class _Fusion:
             return receive
         *_, run, channels = shape.shape
         factors = list(layout.factors)
-        in_order = [axis for axis in layout.order if factors[axis] != 1]
         rows = math.prod(shape.shape) // (layout.steps * channels)
         if (
             self._describe(reader) != op.Reduce("max", (len(shape.shape) - 2,))
-            or in_order != sorted(in_order)
+            or not layout.in_order
             or channels != factors[layout.order[-1]]
             or varies(run)
             or rows % run

@@ -25,17 +25,21 @@ class Layout:
     def steps(self) -> int:
         return self.factors[self.order[0]]
 
+    @cached_property
+    def in_order(self) -> bool:
+        """Whether the tensor's memory already runs by step, then row, then channel."""
+        axes = [axis for axis in self.order if self.factors[axis] != 1]
+        return axes == sorted(axes)
+
     def to_chip(self, tensor: np.ndarray) -> np.ndarray:
         moved = tensor.reshape(self.factors).transpose(self.order)
         return moved.reshape(moved.shape[0], -1, moved.shape[-1])
 
     def to_host(self, value: np.ndarray) -> np.ndarray:
-        factors, back = self._reversal
-        return value.reshape(factors).transpose(back).reshape(self.shape)
-
-    @cached_property
-    def _reversal(self) -> tuple[list[int], list[int]]:
-        return [self.factors[axis] for axis in self.order], np.argsort(self.order).tolist()
+        if not self.in_order:
+            split = value.reshape([self.factors[axis] for axis in self.order])
+            value = split.transpose(np.argsort(self.order))
+        return value.reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,8 @@ from p2s.runtime.backend import Backend
 from p2s.runtime.fast import FastBackend, FusedStage
 from p2s.runtime.workers import Workers
 
+_KEPT_BYTES = 30 << 20
+
 HostCall = Callable[..., Sequence[np.ndarray]]
 StageCall = Callable[[Stage, list[np.ndarray]], Sequence[np.ndarray] | None]
 
@@ -66,6 +68,8 @@ class Executor:
 
     def __init__(self, program: Program, backend: Backend, workers: Workers) -> None:
         self._program, self._backend, self._workers = program, backend, workers
+        # Once glibc has freed a block this large, it keeps the tensors' pages between clouds.
+        np.empty(_KEPT_BYTES, np.uint8)
         try:
             self._calls = {
                 stage: open_host_stage(stage)
