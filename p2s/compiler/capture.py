@@ -17,6 +17,7 @@ from onnx import numpy_helper
 from onnxscript import ir
 
 from p2s.compiler.float_graph import KERNEL_DOMAIN, OPSET, FloatGraph, Operator, float_stage
+from p2s.compiler.tracing_aids import aided
 from p2s.errors import CompileError, P2SError
 from p2s.program.kernels import KERNELS
 from p2s.runtime.host import open_host_stage
@@ -65,7 +66,7 @@ def _export(module: torch.nn.Module, example: Sequence[np.ndarray], batched: boo
         tensors = tuple(torch.cat([tensor, tensor]) for tensor in tensors)  # 1 would be fixed
         for tensor in tensors:
             shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
-    with torch.no_grad():
+    with torch.no_grad(), aided(module):
         exported = torch.export.export(module, tensors, dynamic_shapes=shapes, strict=False)
     kernels = {
         node.target
@@ -136,6 +137,11 @@ def _operator(node: onnx.NodeProto) -> Operator:
     node.ClearField("doc_string")
     if node.domain == KERNEL_DOMAIN and node.op_type not in KERNELS:
         raise CompileError(f"{module}: p2s::{node.op_type} is not one of the p2s kernels")
+    if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+        raise CompileError(
+            f"{module or 'the model'} draws random numbers, and so gives a new output at each "
+            "call; use fixed values in evaluation mode, such as p2s.models.farthest_points"
+        )
     if any(each.type == onnx.AttributeProto.GRAPH for each in node.attribute):
         raise CompileError(f"{module or 'the model'}: branches or loops on its data; unroll that")
     return Operator(node, module)

@@ -1,11 +1,13 @@
 """What an operator does, in the few terms that matter to the chip."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed
@@ -150,6 +152,8 @@ def describe(
     if kind == "Concat":
         dim = operator.attributes["axis"] % len(shape)
         return Concat(dim) if len(operands) == len(constants) else None
+    if kind in ("MatMul", "Einsum") and len(operands) == 1:
+        return _product(operator, constants, shape)
     if constants[0] is not None:
         return None
     if math.prod(shape) == math.prod(result.shape):
@@ -214,6 +218,28 @@ def _elementwise(kind: str, constants: list[np.ndarray | None]) -> Operation | N
     return Affine(1 / value, zero) if kind == "Div" and first is None and value.all() else None
 
 
+def _product(operator: Operator, constants: list[Any], shape: tuple[int, ...]) -> Linear | None:
+    """A product with a fixed matrix, on either side, that leaves the other dimensions in place."""
+    side = int(constants[0] is None)
+    if len(constants) != 2 or (weight := constants[side].astype(np.float64)).ndim != 2:
+        return None
+    equation = operator.attributes.get("equation", b"").decode().replace(" ", "")
+    if operator.type == "MatMul":
+        equation = "...i,io->...o" if side else "oi,...ij->...oj"
+    *terms, result = re.split(",|->", equation)
+    if len(terms) != 2:
+        return None
+    matrix, operand = terms[side], terms[1 - side]
+    if matrix[1] not in operand:
+        matrix, weight = matrix[::-1], weight.T
+    unnamed = "." * (len(shape) - len(operand.replace("...", "")))
+    dims = operand.replace("...", unnamed)
+    plain = matrix[0] not in operand and operand.count(matrix[1]) == 1 and len(dims) == len(shape)
+    if not plain or result != operand.replace(matrix[1], matrix[0]):
+        return None
+    return Linear(weight, np.zeros(len(weight)), dims.index(matrix[1]))
+
+
 def _with_constants(
     operator: Operator,
     constants: list[np.ndarray | None],
@@ -229,8 +255,6 @@ def _with_constants(
         weight, bias, mean, variance = (each.reshape(-1, *[1] * len(shape[2:])) for each in given)
         gain = weight / np.sqrt(variance + attributes.get("epsilon", 1e-5))
         return Affine(gain, bias - mean * gain)
-    if kind == "MatMul" and given[0].ndim == 2:
-        return Linear(given[0].T, np.zeros(result[-1]), len(shape) - 1)
     if kind == "Gemm" and not attributes.get("transA"):
         weight = given[0] if attributes.get("transB") else given[0].T
         bias = given[1] * attributes.get("beta", 1) if len(given) > 1 else np.zeros(1)
@@ -239,10 +263,10 @@ def _with_constants(
             return Linear(weight * attributes.get("alpha", 1), bias, 1)
     if any(attributes.get("pads", ())):
         return None
-    pointwise = kind == "Conv" and given[0][0].size == given[0].shape[1] == shape[1]
-    if pointwise and shape[2:] == result[2:]:
+    if kind == "Conv" and given[0][0, 0].size == 1 and shape[2:] == result[2:]:
+        groups = np.split(given[0].reshape(result[1], -1), attributes.get("group", 1))
         bias = given[1] if len(given) > 1 else np.zeros(result[1])
-        return Linear(given[0].reshape(result[1], -1), bias, 1)
+        return Linear(block_diag(*groups), bias, 1)
     if kind.startswith("Reduce") and kind in _REDUCTIONS:
         dims = given[0].astype(int).ravel() % len(shape) if given else range(len(shape))
         return Reduce(_REDUCTIONS[kind], tuple(sorted(map(int, dims))))

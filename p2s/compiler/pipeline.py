@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +55,17 @@ def compile(
         if calibrate is not None or take is not None:
             raise ModelError(f"{model} has its own scales and one output; give it only an example")
         raster = None if example is None else as_sample(example)
-        program, activity = import_net(Path(model), profile, _widths(profile), raster)
-    else:
-        source = open_source(model, example, calibrate, take)
-        program, sample = translate(source, profile), source.samples[0]
-        with Session(program, threads=1) as session:
-            trace = session.trace_prepared(*sample)
+        program, values = import_net(Path(model), profile, _widths(profile), raster)
+        return map_program(program, [values], optimize=optimize, max_chips=max_chips)
+    source = open_source(model, example, calibrate, take)
+    program, sample = translate(source, profile), source.samples[0]
+    with Session(program, threads=1) as session:
+        trace = session.trace_prepared(*sample)
         shared = overlap(trace.tensors[program.output], source.output(sample))
-        program, activity = replace(program, output_agreement=shared), trace.values
-    return map_program(program, [activity], optimize=optimize, max_chips=max_chips)
+        program = replace(program, output_agreement=shared)
+        others = () if calibrate is None else islice(source.one_by_one(), 1, None)
+        activity = chain([trace.values], (session.trace_prepared(*one).values for one in others))
+        return map_program(program, activity, optimize=optimize, max_chips=max_chips)
 
 
 def translate(source: Source, target: Target) -> Program:

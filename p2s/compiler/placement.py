@@ -1,20 +1,17 @@
 """Deciding which operators run on the chip. Each one that does not gets a reason."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import UnionType
 
 from p2s.compiler import operations as op
 from p2s.compiler.axes import Axes, Axis, find_axes
 from p2s.compiler.bounds import find_bounds, find_whole
 from p2s.compiler.float_graph import FloatGraph, Operator
+from p2s.compiler.flow import Flow
 from p2s.compiler.neuron_rules import neuron_objection
 from p2s.compiler.observe import Observed
 from p2s.compiler.operands import Operand, needed_axes, per_channel, reduction
 from p2s.hw_profiles import Target
-
-_PASSING = op.Reshape | op.Transpose | op.Affine | op.Add | op.Concat | op.Delay
-"""Operations that cost no neuron, because they fold into the synapses around them."""
 
 RESENT = "a later segment needs it"
 _EMBEDDING = "float embedding: no neuron comes before it"
@@ -23,12 +20,18 @@ _BETWEEN = "float work between two chip segments"
 _MISALIGNED = "mixes rows or time steps, and the chip's wiring is the same for every row"
 _INPUT = "it is the input, a spike raster"
 _FINER = "SLAYER's neurons take real values to 6 more bits than the chip's synapses give"
-_KERNEL_REASONS = {
+_OWN_REASONS = {
     "cuba": "gives graded spikes or its voltage, and the chip's neurons send plain spikes",
     "delay": "its delays are not constant",
     "require_spikes": _INPUT,
     "voltages": "the model reads its voltage, and the chip's neurons send only spikes",
 }
+_LIMITED = {
+    "Conv": "of convolutions, only 1×1 goes on the chip",
+    "Einsum": "of products, only one with a fixed matrix goes on the chip",
+    "MatMul": "multiplies activations, and the chip's weights are fixed",
+}
+_COMPARISONS = {"Greater", "GreaterOrEqual"}
 
 
 @dataclass
@@ -93,23 +96,14 @@ class _Rules:
         self.on_chip: set[str] = set()
         self.biased: set[str] = set()
         self.whole = find_whole(graph, placement.operations, set(placement.bounds))
+        self.comparisons = {o.outputs[0] for o in graph.operators if o.type in _COMPARISONS}
         self.unknown_neurons = {
             operator: reason
             for module, reason in host_only.items()
             for operator in graph.operators
             if f"{operator.module}.".startswith(f"{module}.")
         }
-
-        self.after_neurons: set[str] = set()
-        for operator, operation in placement.operations.items():
-            fires = isinstance(operation, op.Spiking) or operator in self.unknown_neurons
-            if fires or self.after_neurons & set(operator.inputs):
-                self.after_neurons.update(operator.outputs)
-        self.before_neurons = self._upstream(op.Spiking, lambda operation: True)
-        self.feeds_neurons = self._upstream(op.Neurons, _passes)
-        self.feeds_fixed_neurons = self._upstream(op.FixedNeurons, _passes)
-        self.feeds_chip = self._upstream(op.Spiking | op.Linear | op.Gate, _passes)
-        self.feeds_pool = self._upstream(op.Reduce, _passes, over_time=False)
+        self.flow = Flow(placement.operations, placement.axes, self.unknown_neurons)
 
     def apply(self) -> None:
         placement = self.placement
@@ -167,27 +161,29 @@ class _Rules:
         if not any(from_chip):
             if isinstance(operation, op.Spiking):
                 return "its input is on the host, and spikes cross more cheaply than real values"
+            if isinstance(operation, op.Delay):
+                return "delays spikes that are on the host"
             return self._float(result)
         match operation:
             case op.Spiking() | op.Delay() if axes.time != Axis.of(axes.shape, 0):
                 return _MISALIGNED
             case op.Spiking():
                 return neuron_objection(operation, axes, names[0] in self.biased)
-            case op.Delay() if result not in self.feeds_chip and result not in self.feeds_pool:
+            case op.Delay() if result not in self.flow.feeds_chip | self.flow.feeds_pool:
                 return self._float(result)
             case op.Delay(steps) if not spikes or per_channel(steps, axes) is None:
                 return "the chip delays spikes, and by channel"
             case op.Affine(gain, offset):
                 if per_channel(gain, axes) is None or per_channel(offset, axes) is None:
                     return "its constants differ between rows or time steps"
-            case op.Add() if not all(from_chip) and result not in self.feeds_chip:
+            case op.Add() if not all(from_chip) and result not in self.flow.feeds_chip:
                 return "one operand is on the host, and so is all that uses the sum"
-            case op.Add() if result in self.feeds_fixed_neurons:
+            case op.Add() if result in self.flow.feeds_fixed_neurons:
                 sent = set(names) - self.on_chip
                 return _FINER if sent - set(placement.bounds) else None
             case op.Concat() if not set(names) <= set(placement.bounds):
                 return "joins real values"
-            case op.Concat() if result not in self.feeds_chip:
+            case op.Concat() if result not in self.flow.feeds_chip:
                 return self._float(result)
             case op.Gate() if not spikes:
                 return "the chip multiplies and compares spikes, and these are real values"
@@ -198,9 +194,9 @@ class _Rules:
     def _linear_objection(self, name: str, result: str) -> str | None:
         if name in self.placement.bounds:
             return None
-        if result in self.after_neurons and result in self.feeds_fixed_neurons:
+        if result in self.flow.after_neurons and result in self.flow.feeds_fixed_neurons:
             return None if name in self.whole and name in self.on_chip else _FINER
-        drives_neurons = result in self.after_neurons and result in self.feeds_neurons
+        drives_neurons = result in self.flow.after_neurons and result in self.flow.feeds_neurons
         return None if drives_neurons else self._float(result)
 
     def _is_biased(self, operation: op.Operation | None, operands: tuple[Operand, ...]) -> bool:
@@ -238,36 +234,19 @@ class _Rules:
         return Operand(name, axes, repeat, direct)
 
     def _unsupported(self, operator: Operator) -> str:
-        if operator.type in _KERNEL_REASONS:
-            return _KERNEL_REASONS[operator.type]
-        if operator.type.startswith("Gather") or operator.is_kernel:
+        kind, operands = operator.type, self.graph.operands(operator)
+        if kind in _OWN_REASONS:
+            return _OWN_REASONS[kind]
+        if operator.is_kernel or (kind.startswith("Gather") and operator.inputs[1] in operands):
             return "follows the cloud's own geometry, and the chip's wiring is fixed"
-        if self.on_chip & set(operator.inputs):
-            return f"the chip has no {operator.type}"
+        if kind == "Cast" and operands[0] in self.comparisons:
+            return "a threshold written by hand; if it is a neuron, use p2s.models.IF or LIF"
+        on_spikes = kind in _LIMITED and any(name in self.whole for name in operands)
+        if on_spikes or self.on_chip.intersection(operands):
+            return _LIMITED.get(kind, f"the chip has no {kind}")
         return self._float(operator.outputs[0])
 
     def _float(self, tensor: str) -> str:
-        if tensor not in self.after_neurons:
+        if tensor not in self.flow.after_neurons:
             return _INPUT if tensor in self.placement.bounds else _EMBEDDING
-        return _BETWEEN if tensor in self.before_neurons else _HEAD
-
-    def _upstream(
-        self,
-        goal: type | UnionType,
-        through: Callable[[op.Operation | None], bool],
-        over_time: bool = True,
-    ) -> set[str]:
-        """The tensors that reach an operation of the `goal` type by way of `through`."""
-        found: set[str] = set()
-        axes = self.placement.axes
-        for operator, operation in reversed(self.placement.operations.items()):
-            reached = isinstance(operation, goal) and (
-                over_time or axes[operator.inputs[0]].steps == axes[operator.outputs[0]].steps
-            )
-            if reached or (through(operation) and found & set(operator.outputs)):
-                found.update(operator.inputs)
-        return found
-
-
-def _passes(operation: op.Operation | None) -> bool:
-    return isinstance(operation, _PASSING)
+        return _BETWEEN if tensor in self.flow.before_neurons else _HEAD

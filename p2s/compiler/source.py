@@ -1,6 +1,6 @@
 """What the compiler starts from: a module, sample inputs, and what its program must remember."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -42,6 +42,12 @@ class Source:
 
     def output(self, sample: Sample) -> np.ndarray:
         return call(self.module, sample).numpy(force=True)
+
+    def one_by_one(self) -> Iterator[Sample]:
+        """The samples, with each cloud of a batch on its own."""
+        for sample in self.samples:
+            count = len(sample[0]) if self.batched else 1
+            yield from zip(*(np.split(array, count) for array in sample), strict=True)
 
     def norm_peaks(self) -> dict[str, float]:
         """The magnitude that each batch norm's learnt statistics foretell for its output."""

@@ -16,6 +16,7 @@ from p2s.cli import compile_main
 from p2s.compiler.importers.state_dicts import load_module
 from p2s.errors import CompileError, ModelError
 from p2s.models import IF
+from p2s.report import compile_report
 
 EXAMPLE = (np.ones((2, 5, 3), np.float32),)
 BUILDER = "modules:ChannelsFirst"
@@ -150,3 +151,22 @@ def test_wrappers_are_removed_and_one_output_is_taken():
     assert program.name == "Pair"
     with pytest.raises(ModelError, match="TorchScript"):
         p2s.compile(torch.jit.script(nn.Linear(3, 2)), example=example)
+
+
+class RandomStart(nn.Module):
+    def forward(self, points):
+        return points[:, torch.randint(5, (2,))]
+
+
+class ByHand(nn.Module):
+    def forward(self, values):
+        return (values.cumsum(0) > 0.5).float()
+
+
+def test_what_p2s_cannot_make_spiking_is_named():
+    example = torch.rand(2, 5, 3)
+    with pytest.raises(CompileError, match=r"^1 draws random numbers"):
+        p2s.compile(nn.Sequential(IF(), RandomStart()), example=example)
+    program = p2s.compile(nn.Sequential(ByHand(), nn.Linear(3, 2)), example=example)
+    assert any(node.name == "0" and "p2s.models.IF" in node.reason for node in program.host_nodes)
+    assert "Nothing runs on the chip" in compile_report(program).record()["warnings"][0]

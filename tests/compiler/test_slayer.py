@@ -1,5 +1,7 @@
 """Real SLAYER blocks. Nothing here is approximate: the program's spikes are SLAYER's own."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -245,3 +247,72 @@ def test_a_state_dict_keeps_the_delays_and_norms_that_slayer_sizes_late(tmp_path
     with pytest.raises(SystemExit, match="0"):
         compile_main([*map(str, arguments), "-o", str(tmp_path / "points.p2s")])
     assert_exact(module, example, p2s.load(tmp_path / "points.p2s"))
+
+
+class Drawn(nn.Module):
+    """Random blocks, joined by shortcuts, gates and delays, and then pooled over points."""
+
+    JOINS = (
+        lambda block, a, b: block(a + b),
+        lambda block, a, b: block(a * (1 - b)),
+        lambda block, a, b: block(torch.maximum(a, slayer.axon.delay(b, 2))),
+        lambda block, a, b: block.neuron(block.synapse(a) + 0.5 * b),
+        lambda block, a, b: slayer.axon.delay(1 - block(a), 1),
+    )
+
+    def __init__(self, seed):
+        super().__init__()
+        draw = random.Random(seed).choice
+
+        def block():
+            decays = {"current_decay": draw([1, 0.3]), "voltage_decay": draw([0, 0.2, 1])}
+            neuron = decays | {"threshold": draw([0.5, 1.01]), "norm": draw([None, MEAN])}
+            return dense(6, 6, neuron, delay=draw([True, False]), delay_shift=draw([True, False]))
+
+        self.blocks = nn.ModuleList(block() for _ in range(6))
+        self.plan = [(draw(self.JOINS), draw(range(at + 1))) for at in range(4)]
+        self.pool = draw([torch.amax, torch.sum])
+
+    def forward(self, raster):
+        spikes = [raster]
+        for block, (join, earlier) in zip(self.blocks, self.plan, strict=False):
+            spikes.append(join(block, spikes[-1], spikes[earlier]))
+        pooled = self.pool(spikes[-1], 2, keepdim=True)
+        return torch.cat([self.blocks[4](pooled), pooled, self.blocks[5](spikes[2])], 2)
+
+
+@pytest.mark.parametrize(("seed", "target"), [(0, "loihi2"), (1, "loihi2"), (2, "loihi1")])
+def test_random_networks_are_exact(seed, target):
+    torch.manual_seed(seed)
+    raster = (torch.rand(3, 6, 4, 1, 14) < 0.4).float()
+    module = trained(Drawn(seed), raster)
+    program = p2s.compile(module, target, example=raster)
+    assert sum(name.endswith("neuron") for name in on_chip(program)) >= 5
+    assert_exact(module, 1 - raster, program)
+
+
+class Tutorial(nn.Module):
+    """As lava-dl's tutorials are written: the second output counts each block's spikes."""
+
+    def __init__(self):
+        super().__init__()
+        drop = {"dropout": slayer.neuron.Dropout(p=0.05)}
+        self.blocks = nn.ModuleList(
+            [cuba.Flatten(), dense(12, 8, drop, weight_norm=True, delay=True), cuba.Average(4)]
+        )
+
+    def forward(self, spike):
+        count = []
+        for block in self.blocks:
+            spike = block(spike)
+            count.append(torch.mean(spike).item())
+        return spike, torch.FloatTensor(count).reshape((1, -1)).to(spike.device)
+
+
+def test_a_network_in_the_style_of_the_tutorials():
+    torch.manual_seed(0)
+    raster = (torch.rand(2, 2, 3, 2, 30) < 0.3).float()
+    module = trained(Tutorial(), raster)
+    program = p2s.compile(module, example=raster, take=0)
+    assert list(on_chip(program)) == ["blocks.1.neuron"]
+    assert_exact(nn.Sequential(*module.blocks), raster, program)

@@ -135,3 +135,33 @@ def test_nodes_whose_state_outlives_a_call_are_refused_by_name():
         p2s.compile(nn.Sequential(nn.Linear(4, 4), neuron.LIFNode()), example=example)
     with pytest.raises(CompileError, match=r"^0 is called with a voltage left in it"):
         p2s.compile(nn.Sequential(shared, nn.Linear(4, 4), shared), example=example)
+
+
+class Spellings(nn.Module):
+    """Four more ways to write a linear layer, on [T, B, C, N], and a read-out that uses `.data`."""
+
+    def __init__(self):
+        super().__init__()
+        self.left, self.summed = (nn.Parameter(torch.randn(size)) for size in ((6, 4), (6, 8)))
+        self.grouped = layer.Conv1d(8, 10, 1, groups=2, step_mode="m")
+        self.looped = layer.MultiStepContainer(nn.Conv1d(10, 12, 1), nn.BatchNorm1d(12))
+        self.nodes = nn.ModuleList(neuron.IFNode(0.5, step_mode="m") for _ in range(5))
+        self.out = neuron.NonSpikingLIFNode(decode="mean-mem")
+
+    def forward(self, points):
+        nearest = torch.cdist(points, points).sort(1)[0][:, 1:5]
+        spikes = self.nodes[0](nearest.type(torch.FloatTensor).expand(3, -1, -1, -1) / 4)
+        spikes = self.nodes[1](self.left @ spikes)
+        spikes = self.nodes[2](torch.einsum("tbcn,co->tbon", spikes, self.summed))
+        return self.out(self.nodes[4](self.looped(self.nodes[3](self.grouped(spikes)))))
+
+
+def test_other_spellings_of_a_linear_layer_reach_the_chip():
+    torch.manual_seed(0)
+    example = torch.randn(2, 16, 3)
+    module = Spellings().eval()
+    program = p2s.compile(module, example=example)
+    (stage,) = program.chip_stages
+    shapes = [node.synapses[0].weight.shape for node in stage.segment.nodes[1:]]
+    assert shapes == [(6, 4), (8, 6), (10, 8), (12, 10)]
+    assert program.output_agreement > 0.9

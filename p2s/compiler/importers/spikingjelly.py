@@ -68,14 +68,29 @@ def adopt_spikingjelly(model: nn.Module, foreign: Foreign) -> None:
     if stateful:
         model.register_forward_pre_hook(put_at_rest)
     for path, node in model.named_modules():
+        name = path or type(model).__name__
+        if _repeats_stateless_layers(node):
+            foreign.swaps.append(Swap(name, node, "forward", partial(_all_steps_at_once, node)))
         if not (origin := library_class(node, f"{PACKAGE}.neuron")):
             continue
-        name = path or type(model).__name__
         node.register_forward_pre_hook(partial(_refuse_single_steps, name))
         if leak := _known_leak(node, origin):
             foreign.swaps.append(Swap(name, node, "forward", partial(_spikes, name, node, leak)))
         else:
             foreign.host_only[path] = f"the chip has no neuron like this {type(node).__name__}"
+
+
+def _repeats_stateless_layers(module: nn.Module) -> bool:
+    origin = library_class(module, PACKAGE)
+    if origin is None or origin.__name__ != "MultiStepContainer":
+        return False
+    stateless = not any(hasattr(each, "reset") for each in module.modules())
+    return stateless and not overrides(module, origin, ["forward"])
+
+
+def _all_steps_at_once(layers: Any, values: Tensor) -> Tensor:
+    """A loop over the steps would put one copy of the weights on the chip for each."""
+    return nn.Sequential.forward(layers, values.flatten(0, 1)).unflatten(0, values.shape[:2])
 
 
 def _known_leak(node: Any, origin: type) -> _Leak | None:
