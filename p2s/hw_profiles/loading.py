@@ -1,7 +1,6 @@
 """Reading a profile: a TOML file whose figures are `{ value, unit, source, low, high }` tables."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,23 @@ from pydantic import ValidationError
 from p2s.errors import TargetError
 from p2s.files import PathLike, replacing
 from p2s.hw_profiles.schema import Target, unit_of
+from p2s.toml_files import Shelf
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-BUNDLED = Path(__file__).parent
+BUNDLED = Shelf("target", Path(__file__).parent, TargetError)
 
 
 def target_names() -> list[str]:
-    return sorted(path.stem for path in BUNDLED.glob("*.toml"))
+    return BUNDLED.names()
 
 
 def load_target(target: PathLike | Target) -> Target:
     """The profile with this bundled name, or in this file."""
     if isinstance(target, Target):
         return target
-    record, units = _read(_locate(str(target), Path()), ())
+    record: dict[str, Any] = {"description": "", "provenance": {}}
+    units: dict[str, str] = {}
+    for path, document in BUNDLED.read(str(target)):
+        _lay_over(record, units, path, document)
     try:
         loaded = Target.model_validate(record)
         loaded.at("low")  # the low end of a range must be a valid figure too
@@ -60,29 +58,10 @@ def save_target(target: Target, path: PathLike) -> None:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _locate(name: str, folder: Path) -> Path:
-    if name in target_names():
-        return BUNDLED / f"{name}.toml"
-    if not (folder / name).is_file():
-        raise TargetError(
-            f"no target {name}: give a TOML file or one of {', '.join(target_names())}"
-        )
-    return folder / name
-
-
-def _read(path: Path, children: tuple[Path, ...]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The file laid over the one that it `extends`, and the unit of each figure."""
-    if path.resolve() in children:
-        raise TargetError(f"{path}: extends itself")
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise TargetError(f"cannot read the target {path}: {error}") from error
-    record: dict[str, Any] = {"description": "", "provenance": {}}
-    units: dict[str, str] = {}
-    if "extends" in document:
-        parent = _locate(str(document.pop("extends")), path.parent)
-        record, units = _read(parent, (*children, path.resolve()))
+def _lay_over(
+    record: dict[str, Any], units: dict[str, str], path: Path, document: dict[str, Any]
+) -> None:
+    """Add one file's figures, each taken apart into its value, unit and provenance."""
     record["name"] = path.stem
     for heading, entries in document.items():
         if isinstance(record.get(heading, entries), dict) != isinstance(entries, dict):
@@ -97,4 +76,3 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[dict[str, Any], dict[
             record.setdefault(heading, {})[name] = entry.pop("value")
             units[key] = entry.pop("unit", "")
             record["provenance"][key] = entry
-    return record, units

@@ -51,6 +51,16 @@ class Arithmetic(Section):
     graded_sum_bits: int = figure("bit", "Signed sum over graded spikes", ge=2, le=32)
     message_bits: int = figure("bit", "Signed payload of a graded spike", ge=2, le=32)
 
+    @model_validator(mode="after")
+    def _weights_fit_their_bits(self) -> "Arithmetic":
+        mixed = (self.weight_max - self.weight_min) // self.weight_step
+        if (levels := max(mixed, self.weight_unsigned_max) + 1) > 1 << self.weight_bits:
+            raise ValueError(
+                f"weight_min, weight_max, weight_step and weight_unsigned_max allow {levels} "
+                f"values, and {self.weight_bits} weight_bits hold {1 << self.weight_bits}"
+            )
+        return self
+
 
 class Core(Section):
     """What one core holds."""
@@ -119,6 +129,9 @@ class Time(Section):
     message_out_ns: float = figure("ns", "Sending a message")
     mesh_link_ns: float = figure("ns", "A message on a link between routers")
     chip_link_ns: float = figure("ns", "A message on a link between chips")
+    back_pressure: float | None = figure(
+        "1", "Share of a spike's time at its receiver for which the sender waits", default=None
+    )
     sync_ns: float = figure("ns", "Added to the work of every step")
     barrier_ns: float = figure("ns", "Shortest step on one chip", gt=0)
     multichip_barrier_ns: float = figure("ns", "Shortest step on several chips", gt=0)

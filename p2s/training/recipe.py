@@ -1,6 +1,5 @@
 """Recipes: TOML files that say which network to train, on what, and how."""
 
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -10,13 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 from p2s.errors import ModelError
 from p2s.files import PathLike
 from p2s.pointcloud.preprocess import Preprocessing
+from p2s.toml_files import Shelf, loads
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-BUNDLED = Path(__file__).parent / "recipes"
+BUNDLED = Shelf("recipe", Path(__file__).parent / "recipes", ModelError)
 
 
 class Table(BaseModel):
@@ -118,12 +113,12 @@ class Recipe(Table):
 
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in BUNDLED.glob("*.toml"))
+    return BUNDLED.names()
 
 
 def load_recipe(recipe: PathLike, overrides: Iterable[str] = ()) -> Recipe:
     """The recipe with this bundled name, or in this file, changed by `table.key=value` texts."""
-    document = _read(_locate(str(recipe), Path()), ())
+    document = _read(str(recipe))
     for override in overrides:
         _apply(override, document)
     try:
@@ -137,27 +132,13 @@ def load_recipe(recipe: PathLike, overrides: Iterable[str] = ()) -> Recipe:
     return loaded
 
 
-def _locate(name: str, folder: Path) -> Path:
-    path = BUNDLED / f"{name}.toml" if name in recipe_names() else folder / name
-    if not path.is_file():
-        raise ModelError(f"no recipe {name}: give a TOML file, or a name that `p2s list` shows")
-    return path
-
-
-def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    """The file, laid over the one that it `extends`."""
-    if path.resolve() in children:
-        raise ModelError(f"{path}: extends itself")
-    try:
-        own = tomllib.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read the recipe {path}: {error}") from error
+def _read(name: str) -> dict[str, Any]:
+    """The file, laid over those that it extends."""
     document: dict[str, Any] = {}
-    if "extends" in own:
-        document = _read(_locate(str(own.pop("extends")), path.parent), (*children, path.resolve()))
-    for key, value in {"name": path.stem, **own}.items():
-        both_tables = isinstance(value, dict) and isinstance(document.get(key), dict)
-        document[key] = {**document[key], **value} if both_tables else value
+    for path, own in BUNDLED.read(name):
+        for key, value in {"name": path.stem, **own}.items():
+            both_tables = isinstance(value, dict) and isinstance(document.get(key), dict)
+            document[key] = {**document[key], **value} if both_tables else value
     return document
 
 
@@ -167,6 +148,6 @@ def _apply(override: str, document: dict[str, Any]) -> None:
     if not (equals and dot and isinstance(document.setdefault(table, {}), dict)):
         raise ModelError(f"cannot set {override!r}; write TABLE.KEY=VALUE, as in training.epochs=5")
     try:
-        document[table][name] = tomllib.loads(f"value = {text}")["value"]
+        document[table][name] = loads(f"value = {text}")["value"]
     except ValueError:
         document[table][name] = text.strip()  # a word or a path needs no quotes

@@ -69,6 +69,7 @@ def test_a_file_extends_another_beside_it(tmp_path):
         ('[time]\nupdate_ns = { value = 5, high = 4, unit = "ns", source = "me" }', "own range"),
         ('[time]\nbarrier_ns = { value = 5, low = 0, unit = "ns", source = "me" }', "barrier_ns"),
         ('[chip]\ncores = { value = 129, unit = "core", source = "me" }', "mesh's 128 places"),
+        ('[arithmetic]\nweight_bits = { value = 7, unit = "bit", source = "me" }', "hold 128"),
         ('link = "ethernet"', r"no \[ethernet\] table"),
         ("core = 3", "core is not of the kind"),
         ("[provenance]\nx = { value = 1 }", "mine.toml"),
@@ -82,7 +83,7 @@ def test_a_faulty_file_gets_one_line_that_names_it(text, message, tmp_path):
 
 
 def test_missing_empty_binary_and_circular_files_are_refused(tmp_path):
-    with pytest.raises(TargetError, match=r"no target loihi3: .* loihi1, loihi2"):
+    with pytest.raises(TargetError, match=r"no target loihi3: .*`p2s list`"):
         load_target("loihi3")
     with pytest.raises(TargetError, match="Field required"):
         load_target(write(tmp_path / "empty.toml"))

@@ -41,7 +41,9 @@ def usage(weight, neurons, more_bits=0):
     compat.enable_lava_dl()
     from lava.lib.dl.netx.utils import optimize_weight_bits
 
-    target = changed(arithmetic={"weight_bits": optimize_weight_bits(weight)[1] + more_bits})
+    bits = optimize_weight_bits(weight)[1] + more_bits
+    grid = {"weight_min": -1, "weight_max": 1, "weight_unsigned_max": 1}  # any that they hold
+    target = changed(arithmetic={"weight_bits": bits, **grid})
     circuit = lower(chain(weight.shape[1], max(len(weight), 2)), 1)
     return memory.usage(circuit, circuit["layer1"], 1, neurons, 1, target)
 
