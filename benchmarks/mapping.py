@@ -43,10 +43,12 @@ def gains(model: str) -> list[float]:
     products = []
     for name, estimate in (("mapper", ours), ("naive", naive)):
         cost = estimate.cost(HostCost(0))
-        products.append([cost.chip_energy_j * cost.chip_s, cost.system_energy_j * cost.latency_s])
+        products.append(
+            [cost.chip_energy_j * cost.chip_time_s, cost.system_energy_j * cost.latency_s]
+        )
         print(
             f"{model:<30}{name:<8}{estimate.core_map.cores:>5} cores"
-            f"{cost.chip_energy_j * 1e3:>9.3f} mJ{cost.chip_s * 1e3:>9.3f} ms on the chip;"
+            f"{cost.chip_energy_j * 1e3:>9.3f} mJ{cost.chip_time_s * 1e3:>9.3f} ms on the chip;"
             f"{cost.system_energy_j:>8.3f} J{cost.latency_s:>8.3f} s with the link"
         )
     return (np.array(products[1]) / products[0]).tolist()

@@ -12,6 +12,7 @@ from p2s.cli.board import board_options
 from p2s.cli.common import emit, json_option, open_program, progress
 from p2s.cli.input_options import up_option
 from p2s.errors import BackendError, ProgramError
+from p2s.text import printable
 
 if TYPE_CHECKING:
     from p2s.program.program import Program
@@ -91,7 +92,7 @@ def verify(
             "none different."
         )
         if result.silent_layers:
-            click.echo(f"Silent on these samples: {', '.join(result.silent_layers)}")
+            click.echo(printable(f"Silent on these samples: {', '.join(result.silent_layers)}"))
 
 
 def _open(backend: str, program: "Program", lanes: str, board: "Board | None") -> "CircuitBackend":

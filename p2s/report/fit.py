@@ -7,7 +7,6 @@ from p2s.hw_profiles.schema import Target
 from p2s.program.circuit import Circuit, lower
 from p2s.program.core_map import CoreMap, Splits
 from p2s.program.mapping import memory
-from p2s.program.mapping.selection import ports
 from p2s.program.program import ChipStage, Program
 from p2s.report.report import Record, Report
 from p2s.report.words import si
@@ -104,6 +103,8 @@ def _warnings(circuits: list[Circuit], core_map: CoreMap, target: Target) -> Ite
         yield f"{target.name} is for mapping and estimates only: Lava has no route onto this chip."
     if not circuits:
         yield "Nothing runs on the chip. The host nodes say why."
+    elif target.lava and target.link != "embedded":
+        yield "Estimates assume Ethernet, but --backend loihi2 uses the slower embedded link."
     all_cores = sum(map(core_map.cores_of, core_map.segments))
     load_time = si(all_cores * target.board.load_s_per_core, "s")
     if core_map.reloaded_cores:
@@ -119,7 +120,7 @@ def _warnings(circuits: list[Circuit], core_map: CoreMap, target: Target) -> Ite
         )
     if counters := target.links[target.link].outputs_per_chip:
         for circuit in circuits:
-            if (outputs := ports(circuit)[1]) > counters * core_map.chips:
+            if (outputs := circuit.outputs) > counters * core_map.chips:
                 yield (
                     f"{circuit.segment.name} has {outputs:,} outputs, and the {target.link} link "
                     f"hears {counters:,} a chip: it needs Ethernet, or a narrower last layer."

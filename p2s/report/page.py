@@ -26,6 +26,7 @@ CAUSE_COLOURS = {
     **dict.fromkeys(("neurons", "host"), PALETTE[2]),
     **dict.fromkeys(("messages", "mesh", "host link"), PALETTE[1]),
     **dict.fromkeys(("spikes", "chip links", "reloads"), PALETTE[3]),
+    **dict.fromkeys(("input", "back pressure"), PALETTE[4]),
     **dict.fromkeys(("static power", "barrier", "chip, waiting"), "#9aa5b8"),
 }
 HEAT = ((48, 42, 140), (160, 48, 150), (236, 104, 78), (250, 205, 50))
@@ -66,8 +67,9 @@ def render(
         report=figures,
         target=target,
         profiled=profiled,
-        headlines=words.headlines(figures) if profiled else [],
-        assumptions=words.assumptions(figures) if profiled else [],
+        headlines=list(words.headlines(figures)) if profiled else [],
+        host_work=words.host_work(figures) if profiled else "",
+        estimate=figures.get("estimate", figures),
         legend=legend,
         colours=colours,
         cause_colours=CAUSE_COLOURS,

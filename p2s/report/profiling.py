@@ -15,8 +15,8 @@ from p2s.pointcloud.cloud import Cloud
 from p2s.program.graph import is_graded
 from p2s.program.mapping import pack_program
 from p2s.program.program import Program
-from p2s.report import costs
 from p2s.report.activity import ColouredCloud, colour_cloud
+from p2s.report.costs import add_costs
 from p2s.report.fit import compile_report
 from p2s.report.report import Report
 from p2s.runtime.energy.estimate import Estimate
@@ -28,6 +28,7 @@ from p2s.runtime.session import Session
 
 if TYPE_CHECKING:
     from p2s.runtime.lava import Board
+    from p2s.runtime.lava.readings import Readings
 
 PICTURED_CLOUDS = 4
 TIMED_CLOUDS = 3
@@ -72,13 +73,14 @@ def profile(
             trace = session.trace_prepared(*sample.arrays)
             tally.add(sample, trace)
             traces += [trace] if on_board else []
-    report = tally.report(generated=inputs is None)
+    if not tally.estimate.clouds:
+        raise CloudError(f"there is nothing to profile {program.name} on; give a cloud")
+    measurement = None
     if on_board:
         measurement = Measurement.describe(measure(program, traces, board), tally.estimate)
         if readings:
             measurement.save(readings)
-        costs.put_measured_first(report.figures, measurement)
-    return report
+    return tally.report(measurement, generated=inputs is None)
 
 
 class _Tally:
@@ -107,21 +109,19 @@ class _Tally:
         ):
             self.pictures.append(picture)
 
-    def report(self, generated: bool) -> Report:
-        if not (clouds := self.estimate.clouds):
-            raise CloudError(f"there is nothing to profile {self.program.name} on; give a cloud")
+    def report(self, readings: "Readings | None", generated: bool) -> Report:
+        clouds = self.estimate.clouds
         watts = [host.watts for host in self.hosts if host.watts]
         host = HostCost(fmean(host.seconds for host in self.hosts), fmean(watts) if watts else None)
         figures = compile_report(self.program).figures
         figures["samples"], figures["generated_samples"] = clouds, generated
         figures["formula_45nm_chip_energy_j"] = on_chip_j = self.formula_j / clouds
         figures["formula_45nm_energy_j"] = on_chip_j + figures["host_macs"] * MAC_J
-        figures["packed"] = costs.packed_figures(self.packed, host)
         for layer in figures["layers"]:
             rates = self.rates.get((layer["segment"], layer["name"]))
             layer["firing_rate"] = fmean(rates) if rates else None
         if generated and self.program.preprocessing is None:
             figures["warnings"].append("The input was random spikes. Give .npy files of your own.")
-        costs.add_estimate(figures, self.estimate, host)
+        add_costs(figures, self.estimate, self.packed, host, readings)
         loads = {name: load / clouds for name, load in self.estimate.core_loads.items()}
         return Report(self.program, figures, loads, tuple(self.pictures))

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from p2s.report.report import Record
-from p2s.report.words import assumptions, headlines, percent, plural, si
+from p2s.report.words import headlines, host_work, percent, plural, si
 from p2s.text import printable
 
 MOST_ROWS = 24
@@ -46,12 +46,16 @@ def _partition(figures: Record) -> Iterator[RenderableType]:
             [2 - layer["agreement"] if layer["agreement"] is not None else 0 for layer in layers],
         )
     if (shared := figures["output_agreement"]) is not None:
-        yield _text(
-            f"On the sample, the whole program's output agrees {percent(shared)} with the model's."
-        )
-    for heading, direction in (("To the chip", "to_chip"), ("To the host", "to_host")):
-        if crossings := [each for each in figures["crossings"] if each["direction"] == direction]:
-            yield _table((heading, ">Values", "Reason"), _by_reason(crossings, "values"))
+        yield _text(f"On the sample, the output agrees {percent(shared)} with the model's.")
+    if crossings := figures["crossings"]:
+        rows = [
+            (name, side, *rest)
+            for side in ("chip", "host")
+            for name, *rest in _by_reason(
+                [each for each in crossings if each["direction"] == f"to_{side}"], "values"
+            )
+        ]
+        yield _table(("Crossing", "To", ">Values", "Reason"), rows)
     if nodes := figures["host_nodes"]:
         yield _table(("On the host", ">MACs", "Reason"), _by_reason(nodes, "macs"))
 
@@ -74,7 +78,7 @@ def _profile(figures: Record) -> Iterator[RenderableType]:
     )
     if layers := figures["layers"]:
         yield _table(
-            ("Layer, estimated", ">Cores", ">Firing", ">Ops", ">Dynamic", ">Slowest"),
+            ("Layer, estimated", ">Cores", ">Firing", ">Ops", ">Energy", ">Slowest for"),
             (
                 (
                     layer["name"],
@@ -88,8 +92,7 @@ def _profile(figures: Record) -> Iterator[RenderableType]:
             ),
             [layer["energy_j"] for layer in layers],
         )
-    yield _text(figures["bottleneck"])
-    yield _text(" ".join(assumptions(figures)), "dim")
+    yield Group(_text(figures["bottleneck"]), _text(host_work(figures), "dim"))
 
 
 def _table(

@@ -158,7 +158,7 @@ def test_each_objective_wins_at_its_own_measure():
     assert min(cores, key=cores.get) == "cores"
     naive = estimated(pack_program(program, one_lane=True), values).cost(NO_HOST)
     best = costs["energy"]
-    assert naive.chip_energy_j * naive.chip_s > 2 * best.chip_energy_j * best.chip_s
+    assert naive.chip_energy_j * naive.chip_time_s > 2 * best.chip_energy_j * best.chip_time_s
 
 
 def test_the_host_is_given_no_more_outputs_than_it_can_hear():

@@ -20,7 +20,8 @@ from p2s.program.graph import Fire, Input, Segment, Synapse
 from p2s.program.mapping import map_program, pack_program
 from p2s.program.program import ChipStage, HostNode, Program, Tensor
 from p2s.report import compile_report, profile
-from p2s.report.words import si
+from p2s.report.words import headlines, si
+from p2s.runtime.lava import Board
 
 PROFILE_KEYS = {
     "synaptic_ops": int,
@@ -58,8 +59,8 @@ def height_program(layer="high", target="loihi2"):
     return map_program(program, [])
 
 
-def text_of(report):
-    console = Console(file=StringIO(), width=200)
+def text_of(report, width=200):
+    console = Console(file=StringIO(), width=width)
     report.show(console)
     return console.file.getvalue()
 
@@ -113,8 +114,8 @@ def test_a_profile_has_its_keys_and_its_parts_add_up():
         assert sum(record[f"{name}_by_cause_{unit}"].values()) == pytest.approx(whole)
         assert 0 < low <= whole <= high
     dynamic = sum(layer["energy_j"] for layer in record["layers"])
-    static = record["chip_energy_by_cause_j"]["static power"]
-    assert dynamic + static == pytest.approx(record["chip_energy_j"])
+    rest = sum(record["chip_energy_by_cause_j"][cause] for cause in ("input", "static power"))
+    assert dynamic + rest == pytest.approx(record["chip_energy_j"])
     assert record["latency_by_link_s"]["ethernet"] < record["latency_s"]
 
 
@@ -157,11 +158,36 @@ def test_system_energy_stands_beside_chip_energy_and_both_are_called_estimates()
         assert "Estimated" in text and "Measured" not in text and "45 nm" in text
 
 
+def test_the_headlines_fit_80_columns_and_show_what_a_board_is_likely_to_get():
+    report = profile(map_program(program_of(chain_case()), [], optimize="energy"))
+    figures = report.figures
+    figures["packed"] |= {"cores": 99, "chip_energy_j": 4e-4}
+    rows = {label: rest for label, *rest in headlines(figures)}
+    assert list(rows)[:3] == ["Chip energy", "Chip energy, packed", "System energy"]
+    assert rows["Chip energy, packed"][0] == "400 µJ" and "99 cores" in text_of(report)
+    times = figures["chip_energy_j"] / figures["formula_45nm_chip_energy_j"]
+    assert f"{times:,.0f}× lower" in rows["Papers' 45 nm formula"][1]
+    assert all(word in text_of(report, width=80) for _, word in rows.values())
+
+
+def test_an_ethernet_target_is_compared_with_the_board_over_the_link_that_the_board_used(
+    tmp_path, monkeypatch
+):
+    install_standin(monkeypatch, tmp_path)
+    program = pack_program(program_of(chain_case(), target="vpx"))
+    assert "slower embedded link" in text_of(compile_report(program))
+    report = profile(program, backend="loihi2", board=Board(partition="testing"))
+    estimate = report.record()["estimate"]
+    assert estimate["latency_s"] == estimate["latency_by_link_s"]["embedded"]
+    assert f"embedded link; estimated {si(estimate['latency_s'], 's')}" in text_of(report)
+
+
 def test_a_program_with_nothing_for_the_chip_says_so():
     program = map_program(replace(height_program(), stages=(), output="clouds"), [])
     report = profile(program)
     assert (report.record()["chip_energy_j"], report.record()["synaptic_ops"]) == (0, 0)
     assert report.record()["system_energy_j"] > 0
+    assert "link" not in text_of(report) and "0 J" not in text_of(report)
     for each in (report, compile_report(program)):
         assert "Nothing runs on the chip" in text_of(each)
         assert "Nothing runs on the chip" in each.html()
@@ -236,11 +262,13 @@ def test_a_board_is_measured_beside_the_estimate_and_calibrates_a_target(
     status, out, error = run(capsys, "profile", saved, *board, *outputs)
     assert status == 0, error
     record = json.loads(out)
-    steps = record["segments"][0]["steps"]
+    steps, drain = (record["segments"][0][key] for key in ("steps", "drain_steps"))
     assert {key: type(record[key]) for key in PROFILE_KEYS} == PROFILE_KEYS and record["measured"]
     assert record["chip_energy_j"] == pytest.approx((0.3 + 0.5) * steps * 5e-6)
-    assert record["latency_s"] == pytest.approx(steps * 8e-3 + record["latency_by_cause_s"]["host"])
-    assert record["system_energy_j"] > (0.3 + 0.05) * steps * 8e-3
+    assert record["latency_s"] == pytest.approx((steps + drain) * 8e-3 + record["host_time_s"])
+    host_j = record["host_time_s"] * (record["host_power_w"] + 0.3)
+    assert record["system_energy_j"] == pytest.approx(0.35 * (steps + drain) * 8e-3 + host_j)
+    assert not [key for key in record if "_by_" in key or key == "packed"], "these are estimates"
     assert record["estimate"]["chip_energy_j"] == profile(p2s.load(saved)).record()["chip_energy_j"]
     assert "Measured on testing" in page.read_text(encoding="utf-8")
 
@@ -248,4 +276,4 @@ def test_a_board_is_measured_beside_the_estimate_and_calibrates_a_target(
     fitted = profile(pack_program(program_of(chain_case(), target=toml))).record()
     assert load_target(toml).energy.static_w == pytest.approx(0.3)
     assert not fitted["measured"]
-    assert fitted["chip_time_s"] == pytest.approx(record["measured_chip_time_s"], rel=0.01)
+    assert fitted["chip_time_s"] == pytest.approx(record["chip_time_s"], rel=0.01)

@@ -1,9 +1,12 @@
 """What the manual promises of the bundled StreamNet, through the whole tool."""
 
+import numpy as np
 import pytest
 
 import p2s
+from p2s.compiler import pipeline
 from p2s.program.mapping import pack_program
+from p2s.program.mapping.rates import node_rates
 from p2s.report import profile
 
 
@@ -27,3 +30,16 @@ def test_the_map_beats_one_packed_lane_twice_over(program):
     for energy, time in (("chip_energy_j", "chip_time_s"), ("system_energy_j", "latency_s")):
         assert naive[energy] * naive[time] >= 2 * ours[energy] * ours[time]
     assert [cloud.rates.std() > 0 for cloud in report.clouds] == [True] * 3
+
+
+def test_every_calibration_cloud_reaches_the_mapper(monkeypatch):
+    clouds = np.random.default_rng(0).normal(size=(6, 1024, 3)) * [1, 0.5, 0.1]
+    monkeypatch.setattr(
+        pipeline, "map_program", lambda program, traces, **_: (program, node_rates(traces))
+    )
+    program, rates = p2s.compile("streamnet-tiny-modelnet40", calibrate=list(clouds))
+    (segment,) = (stage.segment for stage in program.chip_stages)
+    name = segment.inputs[0].name
+    with p2s.Session(program) as session:
+        spikes = [session.trace(cloud).values[segment.name][name] for cloud in clouds]
+    np.testing.assert_allclose(rates[segment.name][name].chance, np.mean(spikes, axis=(0, 1, 2)))

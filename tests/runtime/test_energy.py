@@ -9,10 +9,13 @@ from mapped import changed, counted, estimated, homes, stored, unmapped
 from random_graphs import random_case, weights
 
 from p2s.hw_profiles import load_target
+from p2s.program.circuit import Activity, lower
+from p2s.program.core_map import Split
 from p2s.program.graph import Fire, Input, Segment, Sum, Synapse
 from p2s.program.mapping import map_program, pack_program
 from p2s.program.reference import run_segment
 from p2s.runtime.energy import host
+from p2s.runtime.energy.events import Events
 from p2s.runtime.energy.formula import segment_formula_j
 from p2s.runtime.energy.host import HostCost, Rapl, measure_host
 from p2s.runtime.energy.prices import Timing, core_s, dynamic_j
@@ -98,16 +101,19 @@ def test_a_tiny_case_by_hand():
 
     cost = estimate.cost(HostCost(1e-3))
     dynamic = (5 * 35.5 + 6 * 72.8 + 2 * 69.3 + (2 + 2) * 111) * 0.946e-12
+    replay = (6 * 72.8 + 2 * 69.3) * 0.946e-12  # three input neurons for two steps, and two spikes
     link = 3 * (7.5e-3 + 6 * 1.3e-6)  # one more step to drain; three values in and three out
     assert cost.dynamic_j == pytest.approx(dynamic, rel=1e-9, abs=0)
-    assert cost.chip_energy_j == pytest.approx(dynamic + 0.23 * 4e-6, rel=1e-9, abs=0)
+    assert cost.chip_energy_j == pytest.approx(dynamic + replay + 0.23 * 4e-6, rel=1e-9, abs=0)
     assert cost.latency_s == pytest.approx(6e-6 + link + 1e-3)
     assert cost.system_energy_j == pytest.approx(dynamic + 0.23 * cost.latency_s + 15 * 1e-3)
     ethernet = estimate.cost(HostCost(1e-3, watts=40.0), link="ethernet")
     assert (ethernet.link_s, ethernet.host_j) == pytest.approx((3 * (230e-6 + 6 * 6.25e-9), 0.04))
 
     low, high = (estimate.cost(HostCost(1e-3), bound) for bound in ("low", "high"))
-    assert low.chip_energy_j == pytest.approx(dynamic * 0.486 / 0.946 + 0.178 * 4e-6)
+    assert low.chip_energy_j == pytest.approx(
+        (dynamic + replay) * 0.486 / 0.946 + 0.178 * 4e-6, rel=1e-9, abs=0
+    )
     assert high.dynamic_j == pytest.approx(dynamic + 5e-12 * (135 - 35.5 * 0.946), rel=1e-9, abs=0)
     assert high.static_j == pytest.approx(4e-6)
 
@@ -134,6 +140,24 @@ def test_a_step_lasts_as_long_as_its_slowest_part(cause, costs, step_ns):
     blame = timing.blame()
     assert max(blame, key=blame.get)[1] == cause
     assert sum(blame.values()) == pytest.approx(timing.step_s.sum())
+
+
+def test_under_back_pressure_cores_that_are_fed_in_turn_work_in_turn():
+    """One core holds both lanes of `y`, and each lane of `z` has a core of its own."""
+    spread = Fire("z", 2, (Synapse("y", weights([[2], [2]])),), 9, weights([0, 0]))
+    nodes = (Input("x", 1), Fire("y", 1, (Synapse("x", weights([[2]])),), 1, weights([0])), spread)
+    segment = Segment("turns", 1, nodes, ("z",))
+    circuit = lower(segment, 2)
+    sent = Activity({"x": np.ones((1, 2, 1), np.uint8)}).sent(circuit)
+    splits = {
+        "y": Split((0, 2), (0, 1), np.array([[0]])),
+        "z": Split((0, 1, 2), (0, 2), np.array([[1], [2]])),
+    }
+    events = Events(circuit, splits, sent, LOIHI2.chip)
+    for share, step_s, cause in ((0.0, 2e-3, "synapses"), (1.0, 4e-3, "back pressure")):
+        costs = {"back_pressure": share, "conv_op_ns": 1e6, "sparse_op_ns": 1e6}
+        timing = Timing(events, changed(time=costs), chips=1)
+        assert timing.blame() == {("y", cause): pytest.approx(step_s)}
 
 
 def pilotnet_j(target):

@@ -99,8 +99,8 @@ def test_counts_are_exact_and_costs_are_close(name, cores):
     estimate = estimated(program, values)
     cost, high = (estimate.cost(HostCost(0), bound) for bound in ("nominal", "high"))
     energy = cost.dynamic_j / detailed["energy"]["total"] - 1
-    times = [cost.chip_s / result["sim_time"] - 1 for result in (simple, detailed)]
-    upper = high.chip_s / detailed["sim_time"] - 1
+    times = [cost.chip_time_s / result["sim_time"] - 1 for result in (simple, detailed)]
+    upper = high.chip_time_s / detailed["sim_time"] - 1
     print(
         f"\n{name}, {len(events.places)} cores: energy {energy:+.1%}; time, simple {times[0]:+.0%}"
     )

@@ -44,6 +44,16 @@ class Circuit:
     def synapses(self) -> int:
         return sum(connection.synapses for connection in self.connections)
 
+    @cached_property
+    def inputs(self) -> int:
+        """The values that the host sends on every step."""
+        return sum(self[node.name].size for node in self.segment.inputs)
+
+    @cached_property
+    def outputs(self) -> int:
+        """The values that the host receives on every step."""
+        return sum(self[name].size for name in self.segment.outputs)
+
     def into(self, name: str) -> list[Connection]:
         return [connection for connection in self.connections if connection.target.name == name]
 

@@ -25,6 +25,8 @@ Role = Literal["input", "layer", "window", "carry", "mask", "relay", "partial", 
 NeuronProcess = Literal["Input", "LIF", "LIFReset", "GradedVec", "ProdNeuron"]
 SynapseProcess = Literal["Dense", "DelayDense", "Sparse", "Conv"]
 
+SYNAPSE_KINDS = {"Dense": "dense", "DelayDense": "dense", "Sparse": "sparse", "Conv": "conv"}
+
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
@@ -96,6 +98,11 @@ class Connection:
     @property
     def name(self) -> str:
         return f"{self.source.name} → {self.target.name}"
+
+    @property
+    def kind(self) -> str:
+        """Which of a profile's costs applies to its operations."""
+        return SYNAPSE_KINDS[self.process]
 
     @property
     def copies(self) -> int:

@@ -1,6 +1,6 @@
 """Mapping a whole program."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from p2s.errors import TargetError
@@ -19,7 +19,7 @@ OBJECTIVES = ("energy", "latency", "cores")
 
 def map_program(
     program: Program,
-    traces: Sequence[Mapping[str, Values]],
+    traces: Iterable[Mapping[str, Values]],
     *,
     optimize: str | None = None,
     max_chips: int | None = None,
@@ -37,8 +37,7 @@ def map_program(
         raise TargetError(f"cannot optimise for {optimize}: choose one of {', '.join(OBJECTIVES)}")
     if max_chips is not None and max_chips < 1:
         raise TargetError(f"cannot map to {max_chips} chips: allow at least one")
-    names = [stage.segment.name for stage in stages]
-    rates = {name: node_rates([trace[name] for trace in traces if name in trace]) for name in names}
+    rates = node_rates(traces)
     candidates = [_candidates(stage, rates[stage.segment.name], target) for stage in stages]
     loads = select(candidates, optimize, max_chips, target)
 

@@ -9,7 +9,7 @@ from p2s.hw_profiles.schema import Chip, Target
 from p2s.program.circuit import Circuit, Population
 from p2s.program.core_map import Split, Splits
 from p2s.program.mapping.mesh import Traffic, position, route
-from p2s.program.mapping.plans import KINDS, Cut, Plan
+from p2s.program.mapping.plans import Cut, Plan
 from p2s.program.mapping.projection import Projection
 from p2s.program.mapping.rates import Rate
 
@@ -54,7 +54,7 @@ def _balanced(
         rate, present = rates[connection.source.name], connection.weight != 0
         chance = rate.chance.astype(np.float32)
         ops = present * chance if present.ndim == 1 else present @ chance
-        op_ns = getattr(target.time, f"{KINDS[connection.process]}_op_ns")
+        op_ns = getattr(target.time, f"{connection.kind}_op_ns")
         work_ns += ops * op_ns * rate.duty * connection.copies / population.lanes
     work_ns = work_ns.clip(max(target.time.update_ns, 1e-9))
     middles = work_ns.cumsum() - work_ns / 2

@@ -19,9 +19,6 @@ from p2s.program.mapping.rates import Rate
 PACES = np.append(1.2 ** np.arange(42), 1e12)
 """Step times to aim at, in barriers. The last one asks for the fewest cores."""
 
-KINDS = {"Dense": "dense", "DelayDense": "dense", "Sparse": "sparse", "Conv": "conv"}
-"""Which of the profile's costs applies to the operations of each Lava process."""
-
 
 class Cut(NamedTuple):
     """Lane groups and channel parts. A part may have up to `widest` channels."""
@@ -179,7 +176,7 @@ def _receiving(
     groups, parts = -(-population.lanes // lanes), -(-population.channels // channels)
     picojoules, core_ns, link_ns = np.zeros((3, len(lanes)))
     for connection in circuit.into(population.name):
-        rate, kind = rates[connection.source.name], KINDS[connection.process]
+        rate, kind = rates[connection.source.name], connection.kind
         ops, messages = _inflow(connection, rate, parts)
         op_pj, op_ns = getattr(energy, f"{kind}_op_pj"), getattr(time, f"{kind}_op_ns")
         picojoules += rate.duty * (ops * op_pj + messages * energy.message_pj)

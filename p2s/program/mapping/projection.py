@@ -42,6 +42,16 @@ class Projection:
             np.eye(len(sizes), dtype=int), sizes * source.lanes // target.lanes, axis=0
         )
 
+    @property
+    def cores_reached(self) -> np.ndarray:
+        """The messages that one spike makes, by source channel."""
+        return self.reached.sum(axis=1) * np.count_nonzero(self.copies[0])
+
+    @property
+    def most_ops(self) -> np.ndarray:
+        """The operations that one spike causes on the core where it causes most."""
+        return self.synapses.max(axis=1) * self.copies.max()
+
     def traffic(self, sent: np.ndarray, source: Split) -> Traffic:
         """The messages between places, when each source neuron [lanes, channels] sends so often."""
         lane, group = np.nonzero(self.copies)

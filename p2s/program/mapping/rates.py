@@ -1,6 +1,7 @@
 """How busy a circuit's populations will be, foretold from the values of its logical nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,18 @@ class Rate(NamedTuple):
     duty: float = 1.0
 
 
-def node_rates(samples: Sequence[Values]) -> dict[str, Rate]:
-    """By node, from one segment's values on some clouds."""
-    rates = {}
-    for name in samples[0] if samples else ():
-        sent = np.concatenate([_some_rows(sample[name]) for sample in samples]) != 0
-        if sent.size:
+def node_rates(traces: Iterable[Mapping[str, Values]]) -> dict[str, dict[str, Rate]]:
+    """By segment and node, from their values on some clouds. Only a few rows of each are kept."""
+    kept: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+    for trace in traces:
+        for segment, values in trace.items():
+            for node, value in values.items():
+                kept[segment, node].append(_some_rows(value) != 0)
+    rates: dict[str, dict[str, Rate]] = defaultdict(dict)
+    for (segment, node), rows in kept.items():
+        if (sent := np.concatenate(rows)).size:
             by_row = sent.sum(axis=1)
-            rates[name] = Rate(sent.mean(axis=0), by_row.std() / max(by_row.mean(), 1))
+            rates[segment][node] = Rate(sent.mean(axis=0), by_row.std() / max(by_row.mean(), 1))
     return rates
 
 

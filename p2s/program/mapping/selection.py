@@ -27,12 +27,6 @@ class Candidates(NamedTuple):
     plans: list[Plan]
 
 
-def ports(circuit: Circuit) -> tuple[int, int]:
-    """The values that the host sends and receives on every step."""
-    inputs = sum(circuit[node.name].size for node in circuit.segment.inputs)
-    return inputs, sum(circuit[name].size for name in circuit.segment.outputs)
-
-
 def select(
     segments: Sequence[Candidates], objective: str, max_chips: int | None, target: Target
 ) -> list[list[Plan]]:
@@ -69,8 +63,7 @@ def schedule(plans: Sequence[Plan], chips: int, target: Target) -> list[list[Pla
 def _smallest(plans: Sequence[Plan], target: Target) -> Plan:
     """The fewest cores, among the circuits with no more outputs than the host can hear."""
     heard = target.links[target.link].outputs_per_chip or np.inf
-    outputs = {circuit: ports(circuit)[1] for circuit in {plan.circuit for plan in plans}}
-    return min(plans, key=lambda p: (max(outputs[p.circuit], heard), p.cores, p.circuit.lanes))
+    return min(plans, key=lambda p: (max(p.circuit.outputs, heard), p.cores, p.circuit.lanes))
 
 
 def _chips(cores: int, target: Target) -> int:
@@ -107,11 +100,11 @@ class _Table:
         self.steps, self.steps_alone, self.drain_j, self.link_s, self.outputs = figures[4:]
 
     def _shared(self, circuit: Circuit, rows: int) -> tuple[float, ...]:
-        link, (inputs, outputs) = self.target.links[self.target.link], ports(circuit)
+        link_s = self.target.links[self.target.link].step_s(circuit.inputs + circuit.outputs)
         steps, energy = circuit.steps(rows), self.target.energy
         updates = circuit.latency * sum(population.size for population in circuit.on_chip)
         drain_j = updates * energy.update_pj * energy.scale * 1e-12
-        return steps, steps + circuit.latency, drain_j, link.step_s(inputs + outputs), outputs
+        return steps, steps + circuit.latency, drain_j, link_s, circuit.outputs
 
     def best(self, chips: int, objective: str) -> tuple[float, list[Plan]]:
         step_s = self.step_s[chips > 1]

@@ -13,8 +13,7 @@ import numpy as np
 
 from p2s.errors import TargetError
 from p2s.hw_profiles.schema import Target
-from p2s.program.mapping.plans import KINDS
-from p2s.program.mapping.selection import ports
+from p2s.program.circuit.parts import SYNAPSE_KINDS
 from p2s.runtime.energy.estimate import Estimate
 from p2s.runtime.energy.prices import barrier_s, core_s, dynamic_j
 from p2s.runtime.lava.readings import Reading, Readings
@@ -42,14 +41,14 @@ class Measurement(Readings):
 
     @classmethod
     def describe(cls, readings: Readings, estimate: Estimate) -> "Measurement":
-        shares = {name: dict.fromkeys(KINDS.values(), 0.0) for name in estimate.circuits}
+        shares = {name: dict.fromkeys(SYNAPSE_KINDS.values(), 0.0) for name in estimate.circuits}
         for (segment, _, what), count in estimate.counts.items():
             if (kind := what.removesuffix("_ops")) in shares[segment]:
                 shares[segment][kind] += count
         for ops in shares.values():
             total = sum(ops.values()) or 1
             ops.update({kind: count / total for kind, count in ops.items()})
-        values = {name: sum(ports(circuit)) for name, circuit in estimate.circuits.items()}
+        values = {name: each.inputs + each.outputs for name, each in estimate.circuits.items()}
         return cls(**dict(readings), profile=estimate.target, op_shares=shares, port_values=values)
 
 
@@ -68,7 +67,10 @@ def calibrate(measurements: Sequence[Measurement]) -> Calibration:
         streaming = {run.segment: run for run in measurement.of("streaming")}
         for run in measurement.of("replay"):
             shares = measurement.op_shares.get(run.segment, {})
-            if shares.keys() != set(KINDS.values()) or run.segment not in measurement.port_values:
+            if (
+                shares.keys() != set(SYNAPSE_KINDS.values())
+                or run.segment not in measurement.port_values
+            ):
                 raise TargetError(f"the readings of {measurement.program} lack {run.segment}")
             pairs = _measured_and_modelled(run, shares, target)
             if run.segment in streaming:

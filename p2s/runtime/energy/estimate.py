@@ -10,25 +10,24 @@ from p2s.errors import ProgramError
 from p2s.hw_profiles.schema import Target
 from p2s.program.circuit import Activity, Circuit, lower
 from p2s.program.core_map import CoreMap
-from p2s.program.mapping.selection import ports
 from p2s.program.program import Program
+from p2s.program.reference import Values
 from p2s.runtime.energy.events import Events
 from p2s.runtime.energy.host import HostCost
-from p2s.runtime.energy.prices import Timing, core_energy_j
-
-Values = Mapping[str, Mapping[str, np.ndarray]]
+from p2s.runtime.energy.prices import Timing, core_energy_j, input_energy_j
 
 
 @dataclass(frozen=True)
 class Cost:
     """One cloud under one set of costs.
 
-    `chip_s`, `dynamic_j` and `static_j` are for clouds that follow each other without a gap, with
-    the input on the chip. A single cloud also waits for `drain_s`, while the pipeline empties.
+    The first four are for clouds that follow each other without a gap, with the input replayed on
+    the chip for `input_j`. A single cloud also waits for `drain_s`, while the pipeline empties.
     """
 
-    chip_s: float
+    chip_time_s: float
     dynamic_j: float
+    input_j: float
     static_j: float
     drain_s: float
     link_s: float
@@ -39,7 +38,7 @@ class Cost:
 
     @property
     def chip_energy_j(self) -> float:
-        return self.dynamic_j + self.static_j
+        return self.dynamic_j + self.input_j + self.static_j
 
     @property
     def system_energy_j(self) -> float:
@@ -47,7 +46,7 @@ class Cost:
 
     @property
     def latency_s(self) -> float:
-        return self.chip_s + self.drain_s + self.link_s + self.reload_s + self.host_s
+        return self.chip_time_s + self.drain_s + self.link_s + self.reload_s + self.host_s
 
 
 def _tally() -> defaultdict:
@@ -59,8 +58,9 @@ class _Sums:
     """Totals over the clouds, at the costs of `target`."""
 
     target: Target
-    chip_s: float = 0.0
+    chip_time_s: float = 0.0
     dynamic_j: float = 0.0
+    input_j: float = 0.0
     drain_s: float = 0.0
     drain_j: float = 0.0
     link_s: defaultdict[str, float] = field(default_factory=_tally)
@@ -85,7 +85,7 @@ class Estimate:
         targets = {"nominal": target, "low": target.at("low"), "high": target.at("high")}
         self._sums = {bound: _Sums(costs) for bound, costs in targets.items()}
 
-    def add(self, values: Values, *others: "Estimate") -> None:
+    def add(self, values: Mapping[str, Values], *others: "Estimate") -> None:
         """Count one cloud, here and in the estimates for `others` maps of the same segments."""
         for name in self.circuits:
             activity = Activity(values[name])
@@ -113,9 +113,10 @@ class Estimate:
         host_w = board.host_power_w if host.watts is None else host.watts
         waiting_s = sums.drain_s / clouds + link_s + reload_s + host.seconds
         return Cost(
-            chip_s=sums.chip_s / clouds,
+            chip_time_s=sums.chip_time_s / clouds,
             dynamic_j=sums.dynamic_j / clouds,
-            static_j=static_w * sums.chip_s / clouds,
+            input_j=sums.input_j / clouds,
+            static_j=static_w * sums.chip_time_s / clouds,
             drain_s=sums.drain_s / clouds,
             link_s=link_s,
             reload_s=reload_s,
@@ -129,12 +130,13 @@ class Estimate:
         for bound, sums in self._sums.items():
             joules = core_energy_j(events, sums.target)
             timing = Timing(events, sums.target, self.core_map.chips, queueing=bound == "high")
-            sums.chip_s += timing.step_s.sum()
+            sums.chip_time_s += timing.step_s.sum()
             sums.dynamic_j += sum(amounts.sum() for amounts in joules.values())
+            sums.input_j += input_energy_j(events, sums.target)
             sums.drain_s += timing.step_s.sum() * drain
             sums.drain_j += joules["neurons"].sum() * drain
             for name, link in sums.target.links.items():
-                step_s = link.step_s(sum(ports(circuit)))
+                step_s = link.step_s(circuit.inputs + circuit.outputs)
                 sums.link_s[name] += (events.steps + circuit.latency) * step_s
             if bound == "nominal":
                 self._itemise(circuit.segment.name, events, joules, timing)

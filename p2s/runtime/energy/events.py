@@ -6,19 +6,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from p2s.hw_profiles.schema import Chip
-from p2s.program.circuit import Circuit, Connection
+from p2s.program.circuit import Circuit
 from p2s.program.core_map import Split, Splits
 from p2s.program.mapping.mesh import Traffic, route
-from p2s.program.mapping.plans import KINDS
 from p2s.program.mapping.projection import Projection
 
 
 class Events:
     """Arrays are [steps, cores] or [cores], with the cores in the order of `splits`.
 
-    `ops` are messages × non-zero weights, by the kind of synapse. The input counts as being on the
-    chip already: its messages arrive, but take no path through the mesh, and nor do the results.
-    `mesh_load` and `chip_load` are the messages on each step's busiest link of either kind.
+    `ops` are messages × non-zero weights, by the kind of synapse, and `caused_ops` are those that a
+    core's own spikes cause, each at its busiest receiver. The input counts as being on the chip
+    already, in neurons that replay it: its messages arrive, but take no path through the mesh, and
+    nor do the results. `mesh_load` and `chip_load` are the messages on each step's busiest link of
+    either kind.
     """
 
     def __init__(
@@ -30,6 +31,9 @@ class Events:
         self.neurons = np.concatenate([split.neurons.ravel() for split in splits.values()])
         self.steps = len(next(iter(sent.values())))
         self.ops: dict[str, np.ndarray] = defaultdict(self._zeros)
+        self.caused_ops: dict[str, np.ndarray] = defaultdict(self._zeros)
+        self.input_updates = circuit.inputs * self.steps
+        self.input_spikes = sum(int(sent[node.name].sum()) for node in circuit.segment.inputs)
         self.spikes, self.messages_in, self.messages_out = (self._zeros() for _ in range(3))
         self.ops_with_zeros = 0
         self.to_host = np.zeros(len(self.places))
@@ -44,15 +48,15 @@ class Events:
             name = population.name
             messages = sent[name].astype(np.float32)  # exact: a lane sends far fewer than 2 ** 24
             totals = sent[name].sum(axis=0)
+            projections = [Projection(c, splits[c.target.name]) for c in circuit.out_of(name)]
+            for projection in projections:
+                self._receive(projection, messages)
+                fan_out = projection.connection.fan_out(zeros=True)
+                self.ops_with_zeros += int(totals.sum(axis=0) @ fan_out)
             if name in splits:
                 self._count_spikes(name, messages, name in circuit.segment.outputs)
-            for connection in circuit.out_of(name):
-                projection = Projection(connection, splits[connection.target.name])
-                self._receive(connection, projection, messages)
-                self.ops_with_zeros += int(totals.sum(axis=0) @ connection.fan_out(zeros=True))
-                if name in splits:
-                    self._send(name, projection, messages)
-                    traffic.append(projection.traffic(totals, splits[name]))
+                self._send(name, projections, messages)
+                traffic += [projection.traffic(totals, splits[name]) for projection in projections]
         self._route(Traffic.join(traffic), chip)
         self.messages_out += self.spikes * (self.to_host > 0)
 
@@ -64,16 +68,23 @@ class Events:
         self.spikes[:, self._columns[name]] = spikes
         self.to_host[self._columns[name]] = spikes.sum(axis=0) * to_host
 
-    def _receive(self, connection: Connection, projection: Projection, sent: np.ndarray) -> None:
+    def _receive(self, projection: Projection, sent: np.ndarray) -> None:
+        connection = projection.connection
         columns, copies = self._columns[connection.target.name], projection.copies.T.astype(float)
         ops = copies @ _weigh(sent, projection.synapses)
-        self.ops[KINDS[connection.process]][:, columns] += ops.reshape(self.steps, -1)
+        self.ops[connection.kind][:, columns] += ops.reshape(self.steps, -1)
         arrivals = np.sign(copies) @ _weigh(sent, projection.reached)
         self.messages_in[:, columns] += arrivals.reshape(self.steps, -1)
 
-    def _send(self, name: str, projection: Projection, sent: np.ndarray) -> None:
-        cores = projection.reached.sum(axis=1) * np.count_nonzero(projection.copies[0])
-        self.messages_out[:, self._columns[name]] += _by_core(sent, cores, self._splits[name])
+    def _send(self, name: str, projections: list[Projection], sent: np.ndarray) -> None:
+        if not projections:
+            return
+        columns, split = self._columns[name], self._splits[name]
+        cores = np.sum([projection.cores_reached for projection in projections], axis=0)
+        self.messages_out[:, columns] += _by_core(sent, cores, split)
+        busiest = max(projections, key=lambda projection: projection.most_ops.sum())
+        caused = self.caused_ops[busiest.connection.kind]
+        caused[:, columns] = _by_core(sent, busiest.most_ops, split)
 
     def _route(self, traffic: Traffic, chip: Chip) -> None:
         """A core's load on a link is spread over the steps as its messages are."""

@@ -64,9 +64,17 @@ def core_energy_j(events: Events, target: Target) -> dict[str, np.ndarray]:
     )
 
 
+def input_energy_j(events: Events, target: Target) -> float:
+    """For the neurons that hold the input on the chip. Its messages are their receivers' cost."""
+    work = {"updates": events.input_updates, "spikes": events.input_spikes}
+    return sum(dynamic_j(target.energy, ops={}, messages=0, **work).values())
+
+
 class Timing:
     """Each step lasts as long as the busiest core, the busiest link or the barrier.
 
+    Under back pressure, a core sends a spike only when the one before has been taken in, so
+    receivers that it feeds in turn cannot work side by side.
     With `queueing`, the worst case, synapses start work only when the neurons have done theirs.
     """
 
@@ -80,9 +88,12 @@ class Timing:
             spikes=events.spikes,
             messages_out=events.messages_out,
         )
+        taken_in = core_s(time, ops=events.caused_ops, updates=0, messages_in=events.spikes)
+        waits = taken_in["synapses"] * (time.back_pressure or 0)
+        self._by_core = {**self._cores, "back pressure": waits}
         self._layers = events.layers
         work = {
-            **{cause: seconds.max(axis=1) for cause, seconds in self._cores.items()},
+            **{cause: seconds.max(axis=1) for cause, seconds in self._by_core.items()},
             "mesh": events.mesh_load * time.mesh_link_ns * 1e-9,
             "chip links": events.chip_load * time.chip_link_ns * 1e-9,
         }
@@ -104,8 +115,8 @@ class Timing:
         seconds: dict[tuple[str | None, str], float] = {}
         for number, cause in enumerate(self._bounds):
             step_s = self.step_s[causes == number]
-            if cause in self._cores:
-                layers = self._layers[self._cores[cause][causes == number].argmax(axis=1)]
+            if cause in self._by_core:
+                layers = self._layers[self._by_core[cause][causes == number].argmax(axis=1)]
                 seconds |= {
                     (str(at), cause): step_s[layers == at].sum() for at in np.unique(layers)
                 }

@@ -62,12 +62,16 @@ class Reading(_Record):
         return self.loaded_w - self.idle_w
 
     @property
+    def power_w(self) -> float:
+        return self.static_w + self.dynamic_w
+
+    @property
     def seconds_per_cloud(self) -> float:
         return self.step_s * self.steps / self.clouds
 
     @property
     def energy_per_cloud_j(self) -> float:
-        return (self.static_w + self.dynamic_w) * self.seconds_per_cloud
+        return self.power_w * self.seconds_per_cloud
 
     @property
     def synaptic_ops_per_cloud(self) -> float:
