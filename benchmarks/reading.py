@@ -15,7 +15,7 @@ import trimesh
 
 from benchmarks.measure import Goal, Row, compare
 from p2s.pointcloud.mesh import SURFACE_POINTS
-from p2s.pointcloud.read import read_cloud
+from p2s.pointcloud.read import read_cloud, read_points
 
 GOAL = Goal("Reading a file", 0.9, 1)
 CASES = {  # file: title, points
@@ -74,4 +74,4 @@ def rows(threads: int) -> Iterator[Row]:
             yield compare(GOAL, case, partial(read_cloud, path), {library: partial(read, path)})
         trimesh.creation.icosphere(5).export(mesh := Path(folder, "mesh.off"))
         peers = {"trimesh": lambda: trimesh.load(mesh, process=False).sample(SURFACE_POINTS)}
-        yield compare(GOAL, "OFF mesh, 20,480 faces, sampled", partial(read_cloud, mesh), peers)
+        yield compare(GOAL, "OFF mesh, 20,480 faces, sampled", partial(read_points, mesh), peers)

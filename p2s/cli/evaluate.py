@@ -12,6 +12,10 @@ from p2s.cli.input_options import open_session, session_options, up_option
 from p2s.errors import ModelError
 from p2s.text import printable
 
+_NOT_HELD_OUT = (
+    "NOT A TEST SCORE if the model was trained on this folder: it has no test split, so every "
+    "sample was scored. Keep test samples in a folder of their own."
+)
 _TITLES = {
     "overall_accuracy": "overall accuracy",
     "mean_class_accuracy": "mean class accuracy",
@@ -67,6 +71,8 @@ def evaluate(
         emit(record)
     else:
         _show(record)
+    if not record["held_out"]:
+        click.echo(_NOT_HELD_OUT, err=as_json)
 
 
 def _is_program(source: str) -> bool:

@@ -60,7 +60,8 @@ def run(
     with ExitStack() as stack:
         add_to_table = results = None
         if output and not output.is_dir():
-            check_outputs([output], [program_file, *names])
+            redirected = "/dev/stdin" if "-" in files else None  # a link to the file, if it is one
+            check_outputs([output], [program_file, redirected, *names])
         if output and output.suffix[1:].lower() in run_output.TABLE_FORMATS:
             add_to_table = stack.enter_context(run_output.table(output, program))
         elif output and program.task == "classify":

@@ -28,6 +28,7 @@ def describe(outcome: Outcome, program: Program) -> Record:
     values = outcome.values
     if program.task != "tensor":
         record |= {"points_read": outcome.points_read, "points_dropped": outcome.points_dropped}
+        record["triangles"] = outcome.triangles
     if program.task == "classify":
         probability = 1 / np.exp(values - values.max()).sum()
         record |= {"label": program.classes[values.argmax()], "probability": float(probability)}
@@ -48,7 +49,9 @@ def sentence(outcome: Outcome, record: Record) -> str:
         verdict = ", ".join(f"{name} {n / outcome.points_read:.0%}" for name, n in ranked if n)
     else:
         verdict = f"output of shape {list(outcome.values.shape)}"
-    if outcome.points_read:
+    if outcome.triangles:
+        notes.append(f"{outcome.points_read:,} vertices, {outcome.triangles:,} triangles")
+    elif outcome.points_read:
         notes.append(f"{outcome.points_read:,} points")
     if outcome.points_dropped:
         notes.append(f"{outcome.points_dropped:,} dropped as not finite")

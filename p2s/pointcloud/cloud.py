@@ -7,7 +7,7 @@ import numpy as np
 from p2s.errors import CloudError
 
 MAX_POINTS = 500_000_000
-_BLOCK_ROWS = 1 << 15
+BLOCK_ROWS = 1 << 15
 FEATURE_WIDTHS = {"colour": 3, "normals": 3, "intensity": 1}
 
 # Rotations, never mirrors: for each vertical axis, the signed columns that become x, y and z.
@@ -19,7 +19,6 @@ _TURNS = {
     "-y": ((0, 2, 1), (1, 1, -1)),
     "-z": ((0, 1, 2), (1, -1, -1)),
 }
-UP_AXES = tuple(_TURNS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +44,7 @@ class Cloud:
 
     def upright(self, up: str) -> "Cloud":
         """This cloud, turned so that its axis `up` becomes z."""
-        if up not in _TURNS:
-            raise CloudError(f"the vertical axis is {up!r}; use one of {', '.join(UP_AXES)}")
-        return self if up == "z" else self.with_axes(*_TURNS[up])
+        return self if checked_up(up) == "z" else self.with_axes(*_TURNS[up])
 
     def with_axes(self, columns: tuple[int, ...], signs: tuple[int, ...] = (1, 1, 1)) -> "Cloud":
         """This cloud, with these of its axes as x, y and z."""
@@ -95,13 +92,19 @@ def _widened(points: np.ndarray) -> tuple[np.ndarray, bool]:
     ready = points.dtype == np.float64 and points.flags.c_contiguous
     xyz, all_finite = points if ready else np.empty(points.shape), True
     with np.errstate(invalid="ignore", over="ignore"):
-        for start in range(0, len(points), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
+        for start in range(0, len(points), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
             if not ready:
                 xyz[rows] = points[rows]
             source = points if points.flags.c_contiguous else xyz
             all_finite = all_finite and bool(np.isfinite(source[rows]).all())
     return xyz, all_finite
+
+
+def checked_up(up: str) -> str:
+    if up not in _TURNS:
+        raise CloudError(f"the vertical axis is {up!r}; use one of {', '.join(_TURNS)}")
+    return up
 
 
 def check_count(count: int) -> None:

@@ -16,8 +16,9 @@ def sample_surface(mesh: Cloud, count: int = SURFACE_POINTS, seed: int = 0) -> C
     """
     if mesh.faces is None:
         return mesh
-    normals = _face_normals(mesh.points, mesh.faces)
-    areas = np.linalg.norm(normals, axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        normals = _face_normals(mesh.points, mesh.faces)
+        areas = np.linalg.norm(normals, axis=1)
     if not 0 < areas.sum() < np.inf:
         return mesh
     random = np.random.default_rng(seed)

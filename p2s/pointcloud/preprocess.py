@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from p2s.errors import CloudError, ModelError
 from p2s.pointcloud.cloud import FEATURE_WIDTHS, Cloud, make_cloud
-from p2s.pointcloud.mesh import sample_surface
+from p2s.pointcloud.mesh import sample_surface, with_normals
 
 MAX_MODEL_POINTS = 1 << 20
 _WIDTHS = {**FEATURE_WIDTHS, "height": 1}
@@ -53,7 +53,8 @@ class Preprocessing:
     def prepare(self, clouds: Cloud | ArrayLike) -> np.ndarray:
         """Float32 [B, points, channels] for a cloud, an array [N, 3+] or a batch [B, N, 3+].
 
-        A cloud that already has `points` points keeps their order. A scene gives its tiles.
+        A cloud that already has `points` points keeps their order. An object's mesh is sampled by
+        area. A scene gives its tiles.
         """
         from p2s.pointcloud.normalise import random_rows, to_unit_sphere
 
@@ -90,6 +91,8 @@ class Preprocessing:
         """Float64 [N, channels] in the cloud's own coordinates, with z standing in for height."""
         if not self.features:
             return cloud.points
+        if "normals" in self.features:
+            cloud = with_normals(cloud)
         available = {**cloud.features, "height": cloud.points[:, 2:]}
         if missing := [name for name in self.features if name not in available]:
             raise CloudError(
@@ -124,5 +127,7 @@ def as_batch(points: ArrayLike) -> np.ndarray:
         raise CloudError(f"points have shape {list(array.shape)}; use [N, 3] or [B, N, 3], N ≥ 1")
     if array.shape[-2] == 3 and array.shape[-1] > 16:
         raise CloudError(f"points have shape {list(array.shape)}; put x, y, z on the last axis")
+    if array is not points and np.ma.is_masked(points):
+        array = np.where(np.ma.getmaskarray(points), np.nan, array)
     array = np.ascontiguousarray(array, np.float32 if array.dtype == np.float32 else np.float64)
     return array if array.ndim == 3 else array[None]

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ import numpy as np
 from p2s.errors import CloudError, P2SError
 from p2s.files import PathLike
 from p2s.pointcloud.cloud import Cloud
-from p2s.pointcloud.mesh import sample_surface, with_normals
+from p2s.pointcloud.mesh import sample_surface
 
 STDIN = "-"
 READERS = {  # extension: function in p2s.pointcloud.formats, which is imported on first use
@@ -46,25 +47,24 @@ SIGNATURES = {  # for input that has no extension to go by
 
 
 def read_points(path: PathLike, up: str | None = None) -> np.ndarray:
-    """Float64 [N, 3]: a file's finite points in its own order, or points on a mesh's surface."""
-    return read_cloud(path, up).points
+    """Float64 [N, 3]: a file's finite points in its own order. Those of a PLY are its vertices.
 
-
-def read_cloud(path: PathLike, up: str | None = None, *, vertices: bool = False) -> Cloud:
-    """The cloud in a file, or on standard input for "-", turned so that its axis `up` becomes z.
-
-    `up` is z unless the file names another. A mesh is sampled by area, the same way every time,
-    unless its `vertices` are asked for.
+    OFF, OBJ and STL store surfaces, so their faces are sampled by area, the same way every time.
     """
-    clouds = read_clouds(path, up, vertices=vertices)
-    if len(clouds) != 1:
-        raise CloudError(f"{path}: it holds {len(clouds):,} clouds, and one was expected")
-    return clouds[0]
+    clouds = read_clouds(path, up)
+    cloud = clouds.only()
+    return cloud.points if clouds.format == "ply" else sample_surface(cloud).points
 
 
-def read_clouds(
-    path: PathLike, up: str | None = None, *, vertices: bool = False, format: str | None = None
-) -> "Clouds":
+def read_cloud(path: PathLike, up: str | None = None) -> Cloud:
+    """The cloud or mesh in a file, or on standard input for "-", with its axis `up` turned to z.
+
+    `up` is z unless the file names another.
+    """
+    return read_clouds(path, up).only()
+
+
+def read_clouds(path: PathLike, up: str | None = None, format: str | None = None) -> "Clouds":
     """Like `read_cloud`, for files that may hold a batch. `format` overrules the extension."""
     name = source_name(path)
     if format is not None and (format := format.lower().lstrip(".")) not in READERS:
@@ -72,23 +72,32 @@ def read_clouds(
     with blaming(name), seekable(path) as file:
         if not file.stat().st_size:
             raise CloudError("the file is empty")
-        module, function = READERS[format or _format_of(file)].split(".")
+        format = format or _format_of(file)
+        module, function = READERS[format].split(".")
         found = getattr(import_module(f"p2s.pointcloud.formats.{module}"), function)(file)
     stored = [found] if isinstance(found, Cloud) else found
-    return Clouds(name, stored, up or getattr(stored, "up", "z"), vertices)
+    return Clouds(name, format, stored, up or getattr(stored, "up", "z"))
 
 
+@dataclass(frozen=True)
 class Clouds:
     """A file's clouds. Each is finished when it is asked for, so a bad one spoils no other."""
 
-    def __init__(self, source: str, stored: Sequence[Cloud], up: str, vertices: bool) -> None:
-        self.source, self.up, self._stored, self._vertices = source, up, stored, vertices
+    source: str
+    format: str
+    stored: Sequence[Cloud]
+    up: str
 
     def __len__(self) -> int:
-        return len(self._stored)
+        return len(self.stored)
 
     def __getitem__(self, index: int) -> Cloud:
         return self.unturned(index).upright(self.up)
+
+    def only(self) -> Cloud:
+        if len(self) != 1:
+            raise CloudError(f"{self.source}: it holds {len(self):,} clouds, and one was expected")
+        return self[0]
 
     def name(self, index: int) -> str:
         return self.source if len(self) == 1 else f"{self.source}[{index}]"
@@ -97,8 +106,7 @@ class Clouds:
         """A cloud on the file's own axes."""
         index = range(len(self))[index]
         with blaming(self.name(index)):
-            cloud = self._stored[index]
-            return with_normals(cloud) if self._vertices else sample_surface(cloud)
+            return self.stored[index]
 
 
 def source_name(path: PathLike) -> str:

@@ -11,7 +11,7 @@ from p2s.errors import CloudError, RangeError
 from p2s.files import PathLike
 from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.formats.arrays import read_arrays
-from p2s.pointcloud.read import blaming, read_clouds, seekable, source_name
+from p2s.pointcloud.read import Clouds, blaming, read_clouds, seekable, source_name
 from p2s.runtime.fast import FastBackend
 from p2s.runtime.scenes import segment
 from p2s.runtime.session import Session
@@ -25,7 +25,8 @@ class Outcome:
     """What became of a file, or of the cloud at `index` in a file that holds several.
 
     `values` is a classifier's scores, a segmenter's label for each point of `cloud`, or a tensor
-    program's output. `cloud` is on the file's own axes. With an `error`, there are neither.
+    program's output. `cloud` is on the file's own axes, of which `up` is the vertical one. With an
+    `error`, there are neither.
     """
 
     path: PathLike
@@ -33,9 +34,11 @@ class Outcome:
     error: str | None = None
     points_read: int = 0
     points_dropped: int = 0
+    triangles: int = 0
     values: np.ndarray = field(default_factory=partial(np.empty, 0))
     spikes: int = 0
     cloud: Cloud | None = None
+    up: str = "z"
 
     @property
     def name(self) -> str:
@@ -54,31 +57,32 @@ def run_files(
     task = session.program.task
     if task == "tensor":
         return (_attempt(Outcome(path), partial(_run_tensors, session)) for path in paths)
-    clouds = _read(paths, up, format, vertices=task == "segment")
+    clouds = _read(paths, up, format)
     return _segment(session, clouds, category) if task == "segment" else _classify(session, clouds)
 
 
-def _read(
-    paths: Iterable[PathLike], up: str | None, format: str | None, vertices: bool
-) -> Iterator[tuple[Outcome, str]]:
-    """Each cloud, and its vertical axis."""
+def _read(paths: Iterable[PathLike], up: str | None, format: str | None) -> Iterator[Outcome]:
     for path in paths:
         try:
-            clouds = read_clouds(path, up, vertices=vertices, format=format)
+            clouds = read_clouds(path, up, format)
         except CloudError as error:
-            yield Outcome(path, error=str(error)), "z"
+            yield Outcome(path, error=str(error))
             continue
         for index in range(len(clouds)):
-            outcome = Outcome(path, index if len(clouds) > 1 else None)
-            try:
-                cloud = clouds.unturned(index)
-            except CloudError as error:
-                yield replace(outcome, error=str(error)), "z"
-            else:
-                yield (
-                    Outcome(path, outcome.index, None, len(cloud), cloud.dropped, cloud=cloud),
-                    clouds.up,
-                )
+            blank = Outcome(path, index if len(clouds) > 1 else None)
+            yield _attempt(blank, partial(_with_cloud, clouds))
+
+
+def _with_cloud(clouds: Clouds, outcome: Outcome) -> Outcome:
+    cloud = clouds.unturned(outcome.index or 0)
+    return replace(
+        outcome,
+        cloud=cloud,
+        up=clouds.up,
+        points_read=len(cloud),
+        points_dropped=cloud.dropped,
+        triangles=0 if cloud.faces is None else len(cloud.faces),
+    )
 
 
 def _attempt(outcome: Outcome, step: Callable[[Outcome], Outcome]) -> Outcome:
@@ -90,12 +94,10 @@ def _attempt(outcome: Outcome, step: Callable[[Outcome], Outcome]) -> Outcome:
         return Outcome(outcome.path, outcome.index, f"{outcome.name}: {message}")
 
 
-def _classify(
-    session: Session, clouds: Iterator[tuple[Outcome, str]]
-) -> Generator[Outcome, None, None]:
-    def prepare(outcome: Outcome, up: str) -> Outcome:
+def _classify(session: Session, clouds: Iterator[Outcome]) -> Generator[Outcome, None, None]:
+    def prepare(outcome: Outcome) -> Outcome:
         assert outcome.cloud is not None
-        (prepared,) = session.prepare(outcome.cloud.upright(up))
+        (prepared,) = session.prepare(outcome.cloud.upright(outcome.up))
         return replace(outcome, values=prepared, cloud=None)
 
     def run(batch: list[Outcome]) -> list[Outcome]:
@@ -107,12 +109,8 @@ def _classify(
         ]
 
     size = BATCH if isinstance(session.backend, FastBackend) else 1  # Lava takes seconds a cloud
-
-    def prepared() -> Iterator[Outcome]:
-        for outcome, up in clouds:
-            yield _attempt(outcome, partial(prepare, up=up))
-
-    with closing(ready_batches(prepared(), size)) as batches:
+    prepared = (_attempt(outcome, prepare) for outcome in clouds)
+    with closing(ready_batches(prepared, size)) as batches:
         for batch in batches:
             good = [each for each in batch if not each.error]
             try:
@@ -124,17 +122,17 @@ def _classify(
 
 
 def _segment(
-    session: Session, clouds: Iterator[tuple[Outcome, str]], category: str | None
+    session: Session, clouds: Iterator[Outcome], category: str | None
 ) -> Generator[Outcome, None, None]:
-    def label(outcome: Outcome, up: str) -> Outcome:
+    def label(outcome: Outcome) -> Outcome:
         assert outcome.cloud is not None
-        upright = replace(outcome.cloud.upright(up), kept=None)
+        upright = replace(outcome.cloud.upright(outcome.up), kept=None)
         labels, _, spikes = segment(session, upright, category, scores=False)
         return replace(outcome, values=labels, spikes=sum(spikes.values()))
 
     with closing(ready_batches(clouds, 1)) as batches:
-        for ((outcome, up),) in batches:
-            yield _attempt(outcome, partial(label, up=up))
+        for (outcome,) in batches:
+            yield _attempt(outcome, label)
 
 
 def _run_tensors(session: Session, outcome: Outcome) -> Outcome:

@@ -105,7 +105,9 @@ class Session:
         items = (each if isinstance(each, tuple) else (each,) for each in clouds)
         if self.program.task == "classify":
             return self.stream_prepared(self.prepare(*item, category=category) for item in items)
-        copies = ([e if isinstance(e, Cloud) else np.array(e) for e in item] for item in items)
+        copies = (
+            [e if isinstance(e, Cloud) else np.array(e, subok=True) for e in item] for item in items
+        )
         return self._stream(
             copies, lambda batch: [self.run(*each, category=category) for each in batch], 1
         )

@@ -108,6 +108,7 @@ def evaluate(
         by_class |= {"class_iou": total.ious(), "points": int(total.confusion.sum())}
     return {
         **record,
+        "held_out": dataset.held_out,
         "samples": len(samples),
         **total.summary(),
         "clouds_per_second": len(samples) / seconds,

@@ -98,6 +98,8 @@ def test_one_cloud_has_one_label_in_every_format_and_place(call, classifier, tmp
     assert (status, len(records)) == (0, len(WRITERS) + len(PRECISE) + len(MESH_WRITERS))
     assert {record["label"] for record in records} == {"chair"}
     assert {record["points_read"] for record in records[: -len(MESH_WRITERS)]} == {3000}
+    sizes = {record["file"]: (record["points_read"], record["triangles"]) for record in records}
+    assert sizes[str(meshes / "binary.ply")] == (len(mesh.points), len(mesh.faces))
 
 
 def test_a_batch_with_another_axis_up(call, classifier):
@@ -153,6 +155,13 @@ def test_inputs_and_earlier_results_are_not_lost(call, classifier, segmenter, tm
         status, records, err = call("run", *arguments)
         assert (status, records, err.count("error: ")) == (1, [], 1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_file_on_standard_input_is_not_replaced(classifier, tmp_path):
+    before = (path := write_cloud(tmp_path, "a.csv", CHAIR)).read_bytes()
+    with path.open() as file:
+        done = subprocess.run([*P2S, "run", classifier, "-", "-o", path], stdin=file, check=False)
+    assert (done.returncode, path.read_bytes()) == (1, before)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, "full disk"])
@@ -250,7 +259,8 @@ def assert_scored(record):
 
 def test_eval_matches_classes_by_name(call, classifier, segmenter, labelled_shapes):
     assert_scored(call("eval", MODEL, labelled_shapes)[1][0])
-    _, (record,), _ = call("eval", classifier, labelled_shapes, "--limit", 2)
+    _, (record,), err = call("eval", classifier, labelled_shapes, "--limit", 2)
+    assert not record["held_out"] and "NOT A TEST SCORE" in err
     assert (record["samples"], set(record["class_accuracy"])) == (2, {"chair", "cone"})
     status, _, err = call("eval", segmenter, labelled_shapes)
     assert status == 1 and "is for scenes" in err
@@ -305,4 +315,4 @@ def test_parts_need_a_category_and_stay_within_it(call, tmp_path, data):
     call("run", program, "chair.npy", "--category", "chair", "-o", "labels.npy")
     assert set(np.load("labels.npy")) <= {12, 13, 14, 15}
     _, (record,), _ = call("eval", program, data / "shapenetpart", "--limit", 5)
-    assert record["points"] == 5 * 2048 and 0 < record["instance_miou"] < 1
+    assert record["held_out"] and record["points"] == 5 * 2048 and 0 < record["instance_miou"] < 1

@@ -142,3 +142,9 @@ def test_a_tile_is_filled_with_what_surrounds_it():
     tiles = SCENE.prepare(floor)
     assert len(tiles) == 75
     assert np.linalg.norm(tiles[..., :3], axis=-1).max() * SCENE.scale < 2.4
+
+
+def test_masked_points_are_dropped():
+    points = np.random.default_rng(0).normal(size=(50, 3))
+    masked = np.ma.masked_greater(np.vstack([points, [[0, 99, 0]]]), 50)
+    np.testing.assert_array_equal(*map(Preprocessing(32).prepare, (masked, points)))

@@ -13,12 +13,14 @@ import numpy as np
 import pypcd4
 import pytest
 import trimesh
-from cloud_files import MESH_WRITERS, PRECISE, WRITERS, ply_header, write_cloud, write_mesh
+from cloud_files import MESH_WRITERS, PRECISE, WRITERS, ply_header, rows, write_cloud, write_mesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from p2s.errors import CloudError
+from p2s.pointcloud.mesh import sample_surface
+from p2s.pointcloud.preprocess import Preprocessing
 from p2s.pointcloud.read import cloud_files, read_cloud, read_clouds, read_points
 
 POINTS = np.random.default_rng(0).normal(size=(200, 3))
@@ -137,12 +139,14 @@ def test_points_that_are_not_finite_are_dropped_and_counted(tmp_path, name):
 @pytest.mark.parametrize("name", MESH_WRITERS)
 def test_meshes_are_sampled_by_area_and_the_same_every_time(tmp_path, name):
     path = write_mesh(tmp_path, name, BOX.vertices, BOX.faces)
-    cloud = read_cloud(path)
+    mesh = read_cloud(path)
+    cloud = sample_surface(mesh)
     on_side = np.isclose(abs(cloud.points), [0.5, 1, 2])
     assert_allclose(on_side.mean(axis=0), np.array([8, 4, 2]) / 14, atol=0.015)
     inner = on_side.sum(axis=1) == 1
     assert_allclose(cloud.features["normals"][inner], (on_side * np.sign(cloud.points))[inner])
-    assert_array_equal(read_points(path), cloud.points)
+    assert_array_equal(read_points(path), BOX.vertices if "ply" in name else cloud.points)
+    assert_array_equal(*(Preprocessing(64, ("normals",)).prepare(each) for each in (mesh, cloud)))
 
 
 def test_polygons_of_several_sizes(tmp_path):
@@ -163,10 +167,75 @@ def test_polygons_of_several_sizes(tmp_path):
     files["relative.obj"] = (
         b"v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf -4 -3 -2 -1\nv 0 0 1\nf 1 2 -1\n"
     )
+    files["indented.obj"] = files["relative.obj"].replace(b"\nv 1", b" # remark\n  v\t1")
+    painted = ply_header("binary_little_endian", 5, more=faces + "property uchar red\n").encode()
+    files["painted.ply"] = painted + corners.tobytes() + body[:17] + b"\7" + body[17:] + b"\7"
+    faces_first = ply_header("ascii", 5).replace("element vertex", faces + "element vertex")
+    files["faces_first.ply"] = (faces_first + "4 0 1 2 3\n3 0 1 4\n" + lines).encode()
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
-        assert (read_points(tmp_path / name)[:, 2] == 0).mean() == pytest.approx(2 / 3, abs=0.02)
-        assert_array_equal(read_cloud(tmp_path / name, vertices=True).points, corners)
+        mesh = read_cloud(tmp_path / name)
+        assert (sample_surface(mesh).points[:, 2] == 0).mean() == pytest.approx(2 / 3, abs=0.02)
+        assert_array_equal(mesh.points, corners)
+
+
+def test_polygons_whose_sizes_average_to_the_first(tmp_path):
+    faces = "element face 3\nproperty list uchar int vertex_indices\n"
+    body = struct.pack("<B4iB3iB5i", 4, 0, 1, 2, 3, 3, 4, 5, 6, 5, 7, 8, 9, 10, 11)
+    header = ply_header("binary_little_endian", 200, more=faces).encode()
+    (tmp_path / "a.ply").write_bytes(header + POINTS.tobytes() + body)
+    found = read_cloud(tmp_path / "a.ply").faces
+    assert (len(found), set(found.ravel())) == (6, set(range(12)))
+
+
+def test_vertices_that_hold_a_list(tmp_path):
+    far, views = POINTS + 4e6, "property list uchar int views\n"
+    text = ply_header("ascii", 200, "float", views) + rows(far).replace("\n", " 2 7 8\n")
+    body = b"".join(struct.pack("<3dB2i", *point, 2, 7, 8) for point in far)
+    for whole in (
+        text.encode(),
+        ply_header("binary_little_endian", 200, more=views).encode() + body,
+    ):
+        (tmp_path / "a.ply").write_bytes(whole)
+        assert_array_equal(read_points(tmp_path / "a.ply"), far)
+        (tmp_path / "a.ply").write_bytes(whole[:-500])
+        with pytest.raises(CloudError, match="cut short"):
+            read_points(tmp_path / "a.ply")
+
+
+@pytest.mark.parametrize("name", ["little.ply", "binary.pcd"])
+def test_points_beyond_the_declared_count_are_not_lost(tmp_path, name):
+    whole = (path := write_cloud(tmp_path, name, POINTS)).read_bytes()
+    path.write_bytes(whole + bytes(4000))  # PCL pads to a page
+    assert_array_equal(read_points(path), POINTS)
+    path.write_bytes(whole + POINTS.tobytes())
+    with pytest.raises(CloudError, match="declares 200 points and holds 400"):
+        read_points(path)
+
+
+def test_other_bin_files_are_not_taken_for_scans(tmp_path):
+    room = np.hstack([abs(POINTS) * 5, np.full((200, 3), 99)]).astype("<f4").tobytes()
+    for content, cause in {room: "not a KITTI scan", b"CCB2" + bytes(28): "CloudCompare"}.items():
+        (tmp_path / "a.bin").write_bytes(content)
+        with pytest.raises(CloudError, match=cause):
+            read_points(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize("odd", [1, 3e38, np.nan, -np.inf])
+def test_float32_arrays_of_several_blocks(tmp_path, odd):
+    points = np.random.default_rng(0).normal(size=(70_001, 3)).astype(np.float32)
+    points[40_000, 1] = odd
+    np.save(tmp_path / "a.npy", points)
+    assert_array_equal(read_points(tmp_path / "a.npy"), points[np.isfinite(points[:, 1])])
+
+
+def test_hdf5_with_notes_beside_the_points(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(zip("xyz", POINTS.T, strict=True), name="hall", label=3)
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        file["points"], file.attrs["up_axis"] = POINTS, np.bytes_("Y")
+    assert_array_equal(read_points(tmp_path / "a.h5"), POINTS)
+    assert_array_equal(read_points(tmp_path / "b.h5")[:, 2], POINTS[:, 1])
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
@@ -196,7 +265,9 @@ def test_arrays_by_shape_and_name(tmp_path):
     assert_array_equal(read_clouds(tmp_path / "batch.npy")[3].points, POINTS[150:])
     np.savez(tmp_path / "two.npz", a=POINTS, b=POINTS)
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    np.save(tmp_path / "indexed.npy", np.column_stack([np.arange(200), POINTS]))
     for name, cause in {
+        "indexed.npy": "point number",
         "batch.npy": "4 clouds",
         "two.npz": "'a', 'b'",
         "objects.npy": "never",
@@ -267,7 +338,7 @@ def test_real_files_agree_with_a_second_reader(data):
     ]
     assert len(paths) > 60
     for path in paths:
-        cloud, expected = read_cloud(path, vertices=True), second_reader(path)
+        cloud, expected = read_cloud(path), second_reader(path)
         finite = np.isfinite(expected).all(axis=1)
         assert (len(cloud), cloud.dropped) == (finite.sum(), (~finite).sum()), path
         assert_allclose(cloud.points, expected[finite], rtol=1e-6, atol=1e-7, err_msg=str(path))

@@ -59,6 +59,14 @@ def test_any_spelling_gives_the_same_points(
         "x,y,z\n1 234.5,−2,3.25\n4,5.5,6\n",
         ",x,y,z\n0,1234.5,-2,3.25\n1,4,5.5,6\n",
         "0,1,2\n1234.5,-2.0,3.25\n4,5.5,6\n",
+        "0 1 2\n1234.5 -2.0 3.25\n4 5.5 6\n",
+        ",0,1,2\n7,1234.5,-2.0,3.25\n3,4,5.5,6\n",
+        "\t0\t1\t2\n0\t1234.5\t-2.0\t3.25\n1\t4\t5.5\t6\n",
+        ";0;1;2\n0;1234,5;-2,0;3,25\n1;4;5,5;6\n",
+        '"","V1","V2","V3"\n"1",1234.5,-2,3.25\n"2",4,5.5,6\n',
+        "%time,field.x,field.y,field.z\n16e17,1234.5,-2,3.25\n17e17,4,5.5,6\n",
+        "Points_m_XYZ:0,Points_m_XYZ:1,Points_m_XYZ:2,i\n1234.5,-2,3.25,9\n4,5.5,6,9\n",
+        "Origin,10,20\nx,y,z\n1234.5,-2,3.25\n4,5.5,6\n",
         "Point,Northing,Easting,Elevation,Code\n1,-2,1234.5,3.25,old tree\n2,5.5,4,6,\n",
         '"Points:0","Points:1","Points:2"\n1.2345e3,-2,3.25\n+4,5.5,6.\n',
         "Z;Y;X\nm;m;m\n3.25;-2;1234.5\n6;5.5;4\n",
@@ -97,7 +105,13 @@ def test_a_missing_value_drops_its_point_and_keeps_its_row(tmp_path, cell, row, 
         ("x y z t\n1 2 3 4\n1 2 3 4\n2 3 4\n", "line 4 has 3 columns"),
         ("id,x,y\n1,2,3\n", "line 1 .* not z"),
         ("lat,lon,alt\n47.1,8.2,400\n", "degrees"),
-        ("".join(f"{n},1.5,2.5,3.5\n" for n in range(9)), "point number or x"),
+        ("".join(f"{n},1.5,2.5,3.5\n" for n in range(9)), "line 1 .*point number"),
+        ("".join(f"{n * 7 % 9},1.5,2.5,3.5\n" for n in range(9)), "line 1 .*point number"),
+        ("".join(f"160000000{n}.25 1.5 2.5 3.5\n" for n in range(9)), "line 1 .*a time"),
+        ("0,1,2\n5,41,39\n", "line 1 may be a point"),
+        (("1.5 " * 99 + "\n") * 3, "line 1 has 99 numbers"),
+        (("1.5 " * 99_999 + "\n") * 3, "line 1 has over 65,536 characters"),
+        ("# lat,lon,alt\n47.1,8.2,400\n", "degrees"),
         ("3\n1 2 3\n4 5 6\n", "declares 3 points on line 1 and holds 2"),
         ("x,y,z\n", "no points"),
         ("1 2 3\n".encode("utf-16"), "save it as UTF-8"),
@@ -107,6 +121,19 @@ def test_a_missing_value_drops_its_point_and_keeps_its_row(tmp_path, cell, row, 
 def test_an_ambiguous_file_names_the_cause_and_the_line(tmp_path, text, message):
     with pytest.raises(CloudError, match=rf"cloud\.txt: .*{message}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(("header", "base"), [(" x y z", 0), ('"x" "y" "z"', 1), (" 0 1 2", 0)])
+def test_row_numbers_that_the_header_leaves_out(tmp_path, header, base):
+    lines = "".join(f"{n + base} 1.5 2.5 3.5\n" for n in range(5))
+    assert_array_equal(read(tmp_path, f"{header}\n{lines}").points, [[1.5, 2.5, 3.5]] * 5)
+
+
+def test_a_sorted_cloud_and_a_grid_keep_their_first_column(tmp_path):
+    table = np.sort(np.random.default_rng(0).random((50, 4)), axis=0)
+    for x in (table[:, 0], np.arange(50) // 5):
+        np.savetxt(tmp_path / "a.txt", np.column_stack([x, table[:, 1:]]))
+        assert_array_equal(read_cloud(tmp_path / "a.txt").points[:, 0], x)
 
 
 def test_a_pts_file_of_several_scans(tmp_path):

@@ -231,7 +231,7 @@ def test_real_scannet_agrees_with_its_own_annotations(data):
         if group["label"] in ("bed", "toilet", "refrigerator", "floor"):
             inside = np.isin(segments["segIndices"], group["segments"])
             assert dataset.classes[int(np.median(labels[inside]))] == group["label"]
-    assert cloud.features["normals"][labels == 1, 2].mean() > 0.9
+    assert Preprocessing(features=("normals",)).table(cloud)[labels == 1, 5].mean() > 0.9
     assert len(np.unique(cloud.features["colour"], axis=0)) > 1000
 
 
@@ -250,3 +250,24 @@ def test_scene_recipes_suit_their_data(data, name):
     split = prepare_split(dataset, dataset.test, recipe.preprocessing)
     assert len(dataset.classes) == recipe.data.classes
     assert 0.3 < np.median(np.linalg.norm(split.clouds[..., :3], axis=-1)) < 2
+
+
+@pytest.mark.parametrize(
+    ("learnt", "scored", "name"), [("Training", "Testing", "test"), ("train", "valid", "val")]
+)
+def test_other_names_for_splits_do_not_become_classes(tmp_path, learnt, scored, name):
+    for path in (f"{learnt}/nut/a.xyz", f"{learnt}/bolt/b.xyz", f"{scored}/nut/c.xyz"):
+        text(tmp_path / path, TOWER)
+    dataset = open_dataset(tmp_path)
+    assert (dataset.classes, names(dataset, dataset.test)) == (("bolt", "nut"), ["nut"])
+    assert (len(dataset.train), dataset.test_name, dataset.held_out) == (2, name, True)
+
+
+def test_own_tables_keep_their_axes_and_their_splits_apart(tmp_path):
+    text(tmp_path / "shape_names.txt", "tower\n")
+    table(tmp_path / "train.h5", [0])
+    assert_allclose(open_dataset(tmp_path).train[0].load().points, TOWER)
+    assert_upright(open_dataset(tmp_path, up="y").train[0])
+    table(tmp_path / "latest_train.h5", [0])
+    with pytest.raises(DataError, match="both train and test"):
+        open_dataset(tmp_path)

@@ -1,20 +1,33 @@
 """NPY, NPZ and HDF5: one cloud [N, 3+], or a batch [B, N, 3+]."""
 
-import io
 import math
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import cast
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from p2s.errors import CloudError
-from p2s.pointcloud.cloud import Cloud, check_count, check_length
-from p2s.pointcloud.formats.columns import from_columns, from_records, from_table
+from p2s.pointcloud.cloud import (
+    BLOCK_ROWS,
+    Cloud,
+    check_count,
+    check_length,
+    checked_up,
+    make_cloud,
+)
+from p2s.pointcloud.formats.columns import (
+    MAX_UNNAMED_COLUMNS,
+    from_columns,
+    from_records,
+    from_table,
+    roles,
+)
 
 POINT_NAMES = ("points", "xyz", "data", "pos", "coord", "coords", "vertices", "pointcloud")
 FEATURE_NAMES = {
@@ -43,7 +56,22 @@ class Batch:
 
 
 def read_npy(path: Path) -> Cloud | Batch:
+    with path.open("rb") as file:
+        shape, fortran, dtype = _read_header(file, path.stat().st_size)
+        if shape[1:] == (3,) and shape[0] and dtype == np.float32 and not fortran:
+            return _read_float32_points(file, shape[0])
     return _points(_read_file(path), {})
+
+
+def _read_float32_points(file: BufferedReader, count: int) -> Cloud:
+    """The usual file. Each block is read, checked and widened while it is in cache."""
+    points, buffer, squares = np.empty((count, 3)), np.empty((BLOCK_ROWS, 3), np.float32), 0.0
+    for start in range(0, count, BLOCK_ROWS):
+        block = buffer[: count - start]
+        check_length(file.readinto(block.data), block.nbytes, "bytes")
+        points[start : start + BLOCK_ROWS] = block
+        squares += float(np.vdot(block, block))  # finite only if all are, and quicker to find
+    return Cloud(points) if math.isfinite(squares) else make_cloud(points)
 
 
 def read_npz(path: Path) -> Cloud | Batch:
@@ -81,7 +109,14 @@ def read_hdf5(path: Path) -> Cloud | Batch:
         if isinstance(found, Cloud):
             return found
         scale = float(datasets["data"].attrs.get("scale", 1)) if "data" in datasets else 1
-        return Batch(found.tables, found.features, scale, str(file.attrs.get("up_axis", "z")))
+        return Batch(found.tables, found.features, scale, stated_up(file.attrs) or "z")
+
+
+def stated_up(attributes: Mapping[str, Any]) -> str | None:
+    """An HDF5 file's `up_axis`. Writers in C and MATLAB store it as bytes."""
+    if "up_axis" not in attributes:
+        return None
+    return checked_up(np.asarray(attributes["up_axis"], str).item().lower())
 
 
 def _read_file(path: Path) -> np.ndarray:
@@ -96,18 +131,21 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
 def _read_member(archive: zipfile.ZipFile, archive_size: int, name: str) -> np.ndarray:
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as file:
-        return _read_array(
-            cast(io.BufferedIOBase, file), min(entry.file_size, archive_size * DEFLATE_MAX_RATIO)
-        )
+        return _read_array(file, min(entry.file_size, archive_size * DEFLATE_MAX_RATIO))
 
 
-def _read_array(file: io.BufferedIOBase, size: int) -> np.ndarray:
+def _read_array(file: IO[bytes], size: int) -> np.ndarray:
+    _read_header(file, size)
+    file.seek(0)
+    return npy.read_array(file)
+
+
+def _read_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Checked first, since NumPy allocates whatever a header claims."""
     old = npy.read_magic(file) == (1, 0)
     shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     _check_size(shape, dtype, size - file.tell())
-    raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
-    check_length(file.readinto(raw.data), len(raw), "bytes")
-    return raw.view(dtype).reshape(shape, order="F" if fortran else "C")
+    return shape, fortran, dtype
 
 
 def _check_size(shape: tuple[int, ...], dtype: np.dtype, available: int) -> None:
@@ -125,7 +163,10 @@ def _choose(names: Collection[str], load: Callable[[str], np.ndarray]) -> Cloud 
         return [name for word in wanted for name in names if name.lower().split("/")[-1] == word]
 
     if not called(*POINT_NAMES) and [len(called(axis)) for axis in "xyz"] == [1, 1, 1]:
-        return from_columns({name.split("/")[-1]: load(name).ravel() for name in names})
+        paths = {name.split("/")[-1]: name for name in names}
+        columns = {last: load(path).ravel() for last, path in paths.items() if roles([last])}
+        length = max(map(len, columns.values()))  # a lone `label` is the whole cloud's
+        return from_columns({name: each for name, each in columns.items() if len(each) == length})
     candidates = next(filter(None, map(called, POINT_NAMES)), list(names))
     if len(candidates) != 1:
         listed = ", ".join(map(repr, candidates[:8])) or "none"
@@ -142,9 +183,12 @@ def _points(array: np.ndarray, features: dict[str, np.ndarray]) -> Cloud | Batch
         raise CloudError(f"it holds values of type {array.dtype}, and points are real numbers")
     if array.ndim not in (2, 3) or not array.size:
         raise CloudError(f"its array has shape {list(array.shape)}; use [N, 3] or [B, N, 3], N ≥ 1")
-    if array.shape[-1] > 16:
-        if array.shape[-2] > 16:
-            raise CloudError(f"its array has shape {list(array.shape)}; a point has 3 to 16 values")
+    if array.shape[-1] > MAX_UNNAMED_COLUMNS:
+        if array.shape[-2] > MAX_UNNAMED_COLUMNS:
+            raise CloudError(
+                f"its array has shape {list(array.shape)}; "
+                f"a point has 3 to {MAX_UNNAMED_COLUMNS} values"
+            )
         array = array.swapaxes(-1, -2)  # channels first, as PyTorch's convolutions want them
     rows = array.shape[:-1]
     tables = array.reshape(-1, *array.shape[-2:])

@@ -9,12 +9,15 @@ from numpy.lib.stride_tricks import as_strided
 from p2s.errors import CloudError
 from p2s.pointcloud.cloud import Cloud, make_cloud
 
+MAX_UNNAMED_COLUMNS = 16
 UNIT = r"\s*(\(.*?\)|\[.*?\])"
-_AXIS = "(pos|position|points?|coords?|coordinates?|vertex)?{0}(coord|coordinate|pos|[cm]?m)?"
+_AXIS = (
+    "(p|pos|position|points?|coords?|coordinates?|vertex|field)?{0}(coord|coordinate|pos|[cm]?m)?"
+)
 _PATTERNS = {
-    "x": _AXIS.format("x") + "|points0|easting|east",
-    "y": _AXIS.format("y") + "|points1|northing|north",
-    "z": _AXIS.format("z") + "|points2",
+    "x": _AXIS.format("x") + "|points(mxyz)?0|easting|east",
+    "y": _AXIS.format("y") + "|points(mxyz)?1|northing|north",
+    "z": _AXIS.format("z") + "|points(mxyz)?2",
     "elevation": "elevation|elev|height|altitude|alt",
     **{f"n{a}": f"n{a}|normals?{a}|normals{i}" for i, a in enumerate("xyz")},
     **{c: f"(diffuse|colou?r)?({c}|{c[0]}f?)" for c in ("red", "green", "blue")},
@@ -73,13 +76,28 @@ def from_table(table: np.ndarray, intensity_first: bool = False, **known: np.nda
     """A cloud from unnamed columns: x, y, z, and then what can be told from its values."""
     if table.shape[1] < 3:
         raise CloudError(f"it has {table.shape[1]} columns, and a point needs three: x, y and z")
+    if table.shape[1] > 3 and _numbers_the_points(table[:1000, :4]):
+        raise CloudError(
+            "its first column may be a point number or a time, and not x; "
+            "remove it, or name the columns, as in id,x,y,z"
+        )
     features = _guess_features(table, intensity_first) if table.shape[1] > 3 else {}
     return make_cloud(table[:, :3], None, **scaled(features | known))
 
 
+def _numbers_the_points(rows: np.ndarray) -> bool:
+    """Whether the first column counts up, holds ids beside fractions, or is a Unix time."""
+    rows = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
+    if len(rows) < 4:
+        return False
+    first, whole = rows[:, 0], (rows == rows.round()).all(axis=0)
+    ids = whole[0] and not whole[1:3].all() and len(np.unique(first)) == len(first)
+    return bool(ids or (np.diff(first) == 1).all() or first.min() > 1e9 > abs(rows[:, 1:]).max())
+
+
 def _guess_features(table: np.ndarray, intensity_first: bool) -> dict[str, np.ndarray]:
     """Normals have unit length. Colours are three bytes or fractions. Intensity stands alone."""
-    sample = table[:: len(table) // 1000 + 1, :16].astype(np.float64)
+    sample = table[:: len(table) // 1000 + 1, :MAX_UNNAMED_COLUMNS].astype(np.float64)
     sample = sample[np.isfinite(sample).all(axis=1)]
     rest, features = list(range(3, sample.shape[1])) if len(sample) else [], {}
     for start in rest[:-2]:

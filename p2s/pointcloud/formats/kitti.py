@@ -43,9 +43,16 @@ def read_scan(path: Path) -> Cloud:
             "the file is cut short, or is not a KITTI scan"
         )
     table = np.fromfile(path, "<f4").reshape(count, width)
-    if (table[:, 3] < 0).any() or (table[:, 3] > 65535).any():
-        raise CloudError("its fourth values are not remissions, so it is not a KITTI scan")
-    return make_cloud(table[:, :3], None, **scaled({"intensity": table[:, 3]}))
+    if table[0].tobytes().startswith(b"CCB"):
+        raise CloudError("it is CloudCompare's own format; export it as PLY or LAS")
+    remission = table[:, 3]
+    levels = remission[remission > 1]  # sensors give fractions or whole numbers
+    if (remission < 0).any() or (levels > 65535).any() or (levels % 1 > 0).any():
+        raise CloudError(
+            f"a scan has {width} float32 values a point, and its fourth values are not remissions; "
+            "it is not a KITTI scan, so save it as .npy"
+        )
+    return make_cloud(table[:, :3], None, **scaled({"intensity": remission}))
 
 
 def write_label(path: Path, cloud: Cloud, labels: np.ndarray, classes: Sequence[str]) -> None:

@@ -33,8 +33,10 @@ def read_off(path: Path) -> Cloud:
 
 
 def read_obj(path: Path) -> Cloud:
-    # Without groups, materials and texture indices, trimesh keeps the vertices as they are stored.
-    text = re.sub(r"(?m)^[ \t]*(o|g|usemtl)\b.*|/[-\d/]*", "", _text(path))
+    # trimesh passes over lines that are indented or have tabs. Without groups, materials and
+    # texture indices, it keeps the vertices as they are stored.
+    spaced = _text(path).replace("\t", " ")
+    text = re.sub(r"(?m)^ *(o|g|usemtl)\b.*|^ +|#.*|/[-\d/]*", "", spaced)
     if re.search(r"(?m)^f\s.*-", text):
         text = "\n".join(_with_absolute_indices(text.splitlines()))
     return _joined(
@@ -67,11 +69,14 @@ def read_stl(path: Path) -> Cloud:
     return _joined(load_stl_ascii(io.StringIO(text)))
 
 
-def ply_faces(header: list[str], body: bytes) -> np.ndarray | None:
+def load_ply_elements(header: list[str], body: bytes) -> dict[str, Any]:
     """The header goes without its comments, on whose place and encoding trimesh would stumble."""
-    kept = [line for line in header if line.startswith(("format", "element", "property"))]
-    clean = io.BytesIO("\n".join(["ply", *kept, "end_header", ""]).encode() + body)
-    return triangles(load_ply(clean, fix_texture=False, skip_materials=True)["faces"])
+    kept = "\n".join(line for line in header if line.startswith(("format", "element", "property")))
+    if "format ascii" in kept:  # or survey coordinates would be rounded to float32
+        kept = re.sub(r"(property\s+)float(32)?\b", r"\1double", kept)
+    clean = io.BytesIO(f"ply\n{kept}\nend_header\n".encode() + body)
+    loaded: dict[str, Any] = load_ply(clean, fix_texture=False, skip_materials=True)
+    return loaded
 
 
 def check_face_lines(lines: Sequence[str] | Sequence[bytes], declared: int) -> None:
@@ -93,8 +98,10 @@ def _text(path: Path) -> str:
 def _joined(loaded: dict[str, Any]) -> Cloud:
     """One cloud from all of a file's bodies."""
     bodies = list(loaded.get("geometry", {"": loaded}).values())
-    if not bodies or any(np.shape(body.get("vertices"))[1:] != (3,) for body in bodies):
+    if not bodies or not all(np.size(body.get("vertices", [])) for body in bodies):
         raise CloudError("there are no points")
+    if any(np.shape(body["vertices"])[1:] != (3,) for body in bodies):
+        raise CloudError("a vertex lacks x, y or z; the file is damaged or cut short")
     starts = np.cumsum([0, *(len(body["vertices"]) for body in bodies)])
     faces = [
         found + start

@@ -1,4 +1,7 @@
-"""PCD through pypcd4, with the checks on length that it leaves out."""
+"""PCD. pypcd4 reads the header and compressed bodies, and NumPy the plain tables.
+
+pypcd4 alone would accept a file that is cut short, and round survey coordinates in text to float32.
+"""
 
 import struct
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""PLY. NumPy reads the vertex table, and trimesh the faces if there are any.
+"""PLY. NumPy reads plain tables, and trimesh the elements that hold lists, such as faces.
 
 trimesh alone would accept a file that is cut short, round text to float32, and need several
 gigabytes for ten million points of text.
@@ -6,7 +6,9 @@ gigabytes for ten million points of text.
 
 import colorsys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from p2s.errors import CloudError
 from p2s.pointcloud.cloud import Cloud, check_length
-from p2s.pointcloud.formats.columns import from_records
+from p2s.pointcloud.formats.columns import from_columns, from_records
 from p2s.pointcloud.formats.records import binary_records, header_lines, text_records
 
 _ORDERS: dict[str, Literal["=", "<", ">"]] = {
@@ -37,9 +39,11 @@ class _Element:
     properties: list[tuple[str, list[np.dtype]]] = field(default_factory=list)
 
     @property
+    def has_lists(self) -> bool:
+        return any(len(types) > 1 for _, types in self.properties)
+
+    @property
     def dtype(self) -> np.dtype:
-        if any(len(types) > 1 for _, types in self.properties):
-            raise CloudError(f"its {self.name} element holds a list; only faces may")
         return np.dtype([(name, types[0]) for name, types in self.properties])
 
 
@@ -51,24 +55,39 @@ def read_ply(path: Path) -> Cloud:
         text, elements = _parse_header(header)
         if "vertex" not in (names := [element.name for element in elements]):
             raise CloudError("there are no points")
-        for element in elements[: names.index("vertex") + 1]:
-            if text:
-                records = text_records(file, element.dtype, element.count, element is elements[-1])
-            else:
-                records = binary_records(file, element.dtype, element.count)
-        following = elements[names.index("vertex") + 1 :]
-        if "face" not in (element.name for element in following):
-            return from_records(records)
-        from p2s.pointcloud.formats.meshes import check_face_lines, ply_faces, triangles
+        leading = elements[: names.index("vertex") + 1]
+        if not any(element.has_lists for element in leading):
+            read = text_records if text else binary_records
+            for element in leading:
+                records = read(file, element.dtype, element.count, element is elements[-1])
+            if "face" not in names:
+                return from_records(records)
+            following = elements[len(leading)]
+            if not text and (polygons := _mixed_polygons(file, following)) is not None:
+                from p2s.pointcloud.formats.meshes import triangles
 
-        if text:
-            lines = [line for line in file if not line.isspace()]
-            check_face_lines(lines, sum(element.count for element in following))
-        elif (mixed := _mixed_polygons(file, following[0])) is not None:
-            return from_records(records, triangles(mixed))
+                return from_records(records, triangles(polygons))
         file.seek(start)
-        body = b"".join(line for line in file if not line.isspace()) if text else file.read()
-    return from_records(records, ply_faces(header, body))
+        return _read_with_lists(file, header, text, elements)
+
+
+def _read_with_lists(
+    file: BinaryIO, header: list[str], text: bool, elements: list[_Element]
+) -> Cloud:
+    from p2s.pointcloud.formats.meshes import check_face_lines, load_ply_elements, triangles
+
+    lines = [line for line in file if not line.isspace()] if text else []
+    rows = iter(lines)
+    for element in elements if text else ():
+        own = list(islice(rows, element.count))
+        if element.name == "face":
+            check_face_lines(own, element.count)
+        check_length(len(own), element.count, f"rows of {element.name}")
+    loaded = load_ply_elements(header, b"".join(lines) if text else file.read())
+    stored = loaded["metadata"]["_ply_raw"]["vertex"]["data"]
+    vertex = next(element for element in elements if element.name == "vertex")
+    columns = {name: np.ravel(stored[name]) for name, types in vertex.properties if len(types) == 1}
+    return from_columns(columns, triangles(loaded.get("faces", [])))
 
 
 def _parse_header(header: list[str]) -> tuple[bool, list[_Element]]:
@@ -87,21 +106,28 @@ def _parse_header(header: list[str]) -> tuple[bool, list[_Element]]:
 
 def _mixed_polygons(file: BinaryIO, faces: _Element) -> list[np.ndarray] | None:
     """Binary faces of several sizes, as Blender writes them. trimesh reads only one size."""
-    if faces.name != "face" or [len(types) for _, types in faces.properties] != [2]:
+    lists = [name for name, types in faces.properties if len(types) > 1]
+    if faces.name != "face" or not lists:
         return None
-    (length, index), body = faces.properties[0][1], file.read()
-    if len(body) >= length.itemsize:
-        first = int(np.frombuffer(body, length, 1)[0])
-        if len(body) == faces.count * (length.itemsize + first * index.itemsize):
-            return None
+    corners = next((name for name in lists if name.startswith("vertex_ind")), lists[0])
+    body, offset = file.read(), 0
     polygons: list[np.ndarray] = []
-    offset = 0
-    while len(polygons) < faces.count and offset + length.itemsize <= len(body):
-        corners, start = int(np.frombuffer(body, length, 1, offset)[0]), offset + length.itemsize
-        offset = start + corners * index.itemsize
-        if not start <= offset <= len(body):
-            break
-        polygons.append(np.frombuffer(body, index, corners, start))
+    with suppress(ValueError):  # the body has ended
+        while len(polygons) < faces.count:
+            values: dict[str, np.ndarray] = {}
+            lengths_at: list[int] = []
+            for name, (*length, item) in faces.properties:
+                count = 1
+                if length:
+                    count = max(0, int(np.frombuffer(body, length[0], 1, offset)[0]))
+                    lengths_at += range(offset, offset := offset + length[0].itemsize)
+                values[name] = np.frombuffer(body, item, count, offset)
+                offset += values[name].nbytes
+            if not polygons and len(body) == faces.count * offset:
+                lengths = np.frombuffer(body, np.uint8).reshape(-1, offset)[:, lengths_at]
+                if (lengths == lengths[0]).all():
+                    return None
+            polygons.append(values[corners])
     check_length(len(polygons), faces.count, "faces")
     return polygons
 

@@ -27,10 +27,15 @@ def bytes_left(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size - file.tell()
 
 
-def binary_records(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
+def binary_records(file: BinaryIO, dtype: np.dtype, count: int, last: bool = True) -> np.ndarray:
+    """If this is the file's `last` table, only padding may follow it."""
     check_count(count)
-    check_length(min(bytes_left(file) // dtype.itemsize, count), count)
-    return np.fromfile(file, dtype, count)
+    held = bytes_left(file) // dtype.itemsize
+    check_length(min(held, count), count)
+    records = np.fromfile(file, dtype, count)
+    if last and file.read(1 << 16).strip(b"\0\r\n "):
+        check_length(held, count)
+    return records
 
 
 def text_records(file: BinaryIO, dtype: np.dtype, count: int, last: bool = True) -> np.ndarray:

@@ -22,6 +22,7 @@ from p2s.pointcloud.formats.text_layout import (
 
 HEAD_LINES = 40
 MAX_HEAD_LINES = 10_000
+MAX_LINE = 1 << 16
 BLOCK_CHARACTERS = 1 << 20
 MISSING = re.compile(
     rf"|{CELL_ERROR}|n/?a|null|none|-?nan\(ind\)|-?1\.#(qnan|ind|inf)0*", re.IGNORECASE
@@ -30,7 +31,7 @@ MISSING = re.compile(
 
 def read_text(path: Path) -> Cloud:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = _read_head(iter(lambda: file.readline(1 << 16), ""))
+        head = _read_head(iter(lambda: file.readline(MAX_LINE), ""))
         layout = find_layout(head)
         parser = _Parser(layout, path.suffix.lower() == ".pts")
         parser.note_counts(head[: layout.start])
@@ -46,12 +47,10 @@ def read_text(path: Path) -> Cloud:
         check_length(len(table), parser.declared, f"points on line {parser.count_line}")
     if layout.names:
         return from_columns(dict(zip(layout.names, table.T, strict=True)))
-    if table.shape[1] > 3 and len(table) > 3 and (np.diff(table[:, 0]) == 1).all():
-        raise CloudError(
-            f"from line {layout.start + 1} on, the first column counts up, so it may be a point "
-            "number or x; add a header such as id,x,y,z"
-        )
-    return from_table(table, intensity_first=parser.pts)
+    try:
+        return from_table(table, intensity_first=parser.pts)
+    except CloudError as error:
+        raise CloudError(f"from line {layout.start + 1} on, {error}") from error
 
 
 def _read_head(lines: Iterable[str]) -> list[str]:
@@ -59,6 +58,10 @@ def _read_head(lines: Iterable[str]) -> list[str]:
     head, numeric = [], 0
     for line in islice(lines, MAX_HEAD_LINES):
         head.append(line)
+        if len(line) == MAX_LINE and "\0" not in line:
+            raise CloudError(
+                f"line {len(head)} has over {MAX_LINE:,} characters; write one point a line"
+            )
         numeric += bool(re.search(r"\d[\"\s,;|]+[-+.\d]", line)) and not COMMENT.match(line)
         if numeric == HEAD_LINES:
             break

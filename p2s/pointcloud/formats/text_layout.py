@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from p2s.errors import CloudError
-from p2s.pointcloud.formats.columns import UNIT, roles
+from p2s.pointcloud.formats.columns import MAX_UNNAMED_COLUMNS, UNIT, roles
 
 DELIMITERS = (";", "\t", "|", ",", None)  # None is any run of white space
 CELL_ERROR = r"#(N/A|[A-Z][A-Z/0]+[!?])"  # a spreadsheet's, such as #DIV/0!
@@ -61,29 +61,36 @@ def find_layout(lines: Sequence[str]) -> Layout:
     live = {n: line for n, line in enumerate(lines) if line.strip() and not COMMENT.match(line)}
     delimiter = _find_delimiter(list(live.values())[-9:])
     rows = {n: trimmed(split(line, delimiter)) for n, line in live.items()}
-    counts = {n: sum(map(is_number, fields)) for n, fields in rows.items()}
-    most = max(counts.values(), default=0)
+    shapes = {n: (len(fields), sum(map(is_number, fields))) for n, fields in rows.items()}
+    most = max((numbers for _, numbers in shapes.values()), default=0)
     if not most:
         raise CloudError("there are no points: no line holds numbers")
-    typical = Counter((len(rows[n]), count) for n, count in counts.items() if count >= min(most, 3))
-    width, numbers = typical.most_common(1)[0][0]
-    start = next(n for n, fields in rows.items() if _is_point(fields, counts[n], width, numbers))
+    usual = Counter(s for s in shapes.values() if s[1] >= min(most, 3)).most_common(1)[0][0]
+    width, numbers = usual
+    first_usual = next(n for n in rows if shapes[n] == usual)
+    title_end = max((n for n in rows if n < first_usual and _names_axes(rows[n])), default=-1)
+    start = next(n for n in rows if n > title_end and _is_point(rows[n], shapes[n][1], *usual))
     if numbers < 3:
         raise CloudError(
             f"line {start + 1} has {numbers} column{'s' * (numbers > 1)} of numbers, and a point "
             "needs three: x, y and z"
         )
     body = {n: fields for n, fields in rows.items() if n >= start and fields}
-    if delimiter == "," and _is_column_numbers(list(body.values())):
-        del body[start]
-        start = min(body)
-    model = next(
-        fields for n, fields in body.items() if (len(fields), counts[n]) == (width, numbers)
-    )
-    numeric = [index for index, field in enumerate(model) if is_number(field)]
-    header, names = _find_header(lines[:start], delimiter, model), None
+    heading, above = next((rows[n] for n in reversed(rows) if n < start), []), lines[:start]
+    if _starts_with_column_numbers(body, delimiter):
+        heading, start = body.pop(start), min(body)
+    model = next((body[n] for n in body if shapes[n] == usual), body[start])
+    width = len(model)
+    indexed = _has_index(heading, list(body.values()), width)
+    numeric = [index for index in range(indexed, width) if is_number(model[index])]
+    header, names = _find_header(above, delimiter, width, len(numeric), indexed), None
     if header is None:
         columns = tuple(numeric)
+        if len(columns) > MAX_UNNAMED_COLUMNS:
+            raise CloudError(
+                f"line {start + 1} has {len(columns):,} numbers; write one point a line, "
+                f"and name the columns if there are more than {MAX_UNNAMED_COLUMNS}"
+            )
     else:
         known = roles(header)
         used = {r: i for r, i in known.items() if r in "xyz" or (i in numeric and r != "label")}
@@ -110,14 +117,40 @@ def _is_point(fields: list[str], count: int, width: int, numbers: int) -> bool:
     return False
 
 
-def _is_column_numbers(rows: Sequence[list[str]]) -> bool:
-    """pandas heads unnamed columns 0,1,2."""
-    first = rows[0] if rows[0][0] else rows[0][1:]
-    counting = first == [str(n) for n in range(len(first))]
-    return counting and len(rows) > 1 and all("." in field for field in rows[1][-3:])
+def _names_axes(fields: list[str]) -> bool:
+    return {"x", "y", "z"} <= set(roles(fields))
 
 
-def _find_header(above: Sequence[str], delimiter: str | None, row: list[str]) -> list[str] | None:
+def _starts_with_column_numbers(body: dict[int, list[str]], delimiter: str | None) -> bool:
+    """pandas heads unnamed columns 0,1,2, and writes every float with a mark or an exponent."""
+    (number, first), *rest = body.items()
+    names = first if first[0] else first[1:]
+    if not rest or names != [str(n) for n in range(len(names))]:
+        return False
+    coordinates = rest[0][1][-len(names) :][:3]
+    if not first[0] or not any(field.lstrip("-").isdigit() for field in coordinates):
+        return True
+    if delimiter:
+        raise CloudError(
+            f"line {number + 1} may be a point, or the numbers of the columns; "
+            "head the columns with x, y and z"
+        )
+    return False
+
+
+def _has_index(heading: list[str], body: list[list[str]], width: int) -> bool:
+    """pandas and R put row numbers first, under an empty name or none at all."""
+    if width < 4:
+        return False
+    if len(heading) == width:
+        return not heading[0] and all(heading[1:])
+    counting = ([str(n) for n in range(base, base + len(body))] for base in (0, 1))
+    return len(heading) == width - 1 and len(body) > 2 and [row[0] for row in body] in counting
+
+
+def _find_header(
+    above: Sequence[str], delimiter: str | None, width: int, numbers: int, indexed: bool
+) -> list[str] | None:
     """The nearest line above the points that names x, y and z."""
     doubt = ""
     for number, line in reversed(list(enumerate(above, 1))):
@@ -125,29 +158,30 @@ def _find_header(above: Sequence[str], delimiter: str | None, row: list[str]) ->
         text = re.sub(UNIT, "", line[comment.end() :] if comment else line)
         for mark in (delimiter, ",", None):
             fields = trimmed(split(text, mark))
+            fields = [""] * (indexed and len(fields) == width - 1) + fields
             known = roles(fields)
-            if {"x", "y", "z"} <= set(known) and len(known) * 2 > len(fields) - len(row) + 3:
-                if len(fields) == len(row) or (len(fields) > len(row) and mark and not comment):
+            if _names_axes(fields) and len(known) * 2 > len(fields) - width + 3:
+                if len(fields) == width or (len(fields) > width and mark and not comment):
                     return fields
                 if not comment and (mark or len(known) == len(fields)):
                     doubt = doubt or (
                         f"line {number} names {len(fields)} columns, and the points have "
-                        f"{len(row)}; name all, and with decimal commas separate by semicolons"
+                        f"{width}; name all, and with decimal commas separate by semicolons"
                     )
         fields = trimmed(split(text, delimiter))
-        if len(fields) == len(row) and not comment and not doubt:
-            doubt = _doubt_about(fields, number, delimiter, sum(map(is_number, row)))
+        if len(fields) == width and not doubt:
+            doubt = _doubt_about(fields, number, bool(delimiter) and numbers > 3, bool(comment))
     if doubt:
         raise CloudError(doubt)
     return None
 
 
-def _doubt_about(fields: list[str], number: int, delimiter: str | None, numbers: int) -> str:
+def _doubt_about(fields: list[str], number: int, spare_columns: bool, comment: bool) -> str:
     """Why a line of as many words as there are columns cannot be passed over, if it cannot."""
     if any(re.fullmatch(r"lat|latitude|lon|long|lng|longitude", f.lower()) for f in fields):
         return f"line {number} names degrees of latitude or longitude; project them to metres"
     known = roles(fields)
-    if {"x", "y", "z"} & set(known) or (delimiter and numbers > 3):
+    if not comment and ({"x", "y", "z"} & set(known) or spare_columns):
         missing = " and ".join(axis for axis in "xyz" if axis not in known)
         listed = ", ".join(map(repr, fields[:12]))
         return f"line {number} names the columns {listed}, and not {missing}; name them x, y and z"

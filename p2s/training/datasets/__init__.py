@@ -32,16 +32,14 @@ KINDS: dict[str, Kind] = {
     "semantickitti": "scenes",
     "scannet": "scenes",
 }
-LAYOUTS: tuple[Callable[[Path], Dataset | None], ...] = (
+OFFICIAL_LAYOUTS: tuple[Callable[[Path], Dataset | None], ...] = (
     scenes.open_s3dis,
     scenes.open_semantickitti,
     scenes.open_scannet,
     shapenetpart.open_part_files,
     shapenetpart.open_part_tables,
     objects.open_scanobjectnn,
-    objects.open_modelnet_tables,
     objects.open_modelnet_resampled,
-    objects.open_unsplit_tables,
 )
 
 
@@ -49,7 +47,7 @@ def open_dataset(folder: PathLike, name: str | None = None, up: str = "z") -> Da
     """The data set in `folder`. Nothing is read but its lists, and nothing is written there.
 
     `name` is what the caller expects: other data of the same kind will do, and "modelnet10" takes
-    its ten classes out of ModelNet40. `up` is the vertical axis in a folder of files by class.
+    its ten classes out of ModelNet40. `up` is the vertical axis in the caller's own files.
     """
     root = Path(folder).absolute()
     if name is not None and name not in KINDS:
@@ -59,10 +57,15 @@ def open_dataset(folder: PathLike, name: str | None = None, up: str = "z") -> Da
     try:
         # An archive unpacks into a folder of its own, and people often name the one around it.
         inside = [path for path in root.glob("[!._]*") if path.is_dir()]
+        layouts: list[Callable[[Path], Dataset | None]] = [
+            *OFFICIAL_LAYOUTS,
+            partial(objects.open_split_tables, up=up),
+            partial(objects.open_unsplit_tables, up=up),
+        ]
         attempts = [
             partial(layout, place)
             for place in ([root, *inside] if len(inside) == 1 else [root])
-            for layout in LAYOUTS
+            for layout in layouts
         ]
         attempts.append(partial(objects.open_class_folders, root, up))
         dataset = next(filter(None, (attempt() for attempt in attempts)), None)

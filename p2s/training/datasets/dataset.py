@@ -12,6 +12,7 @@ from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.parts import parts_by_category
 
 IGNORED = -1
+NO_SPLIT = "all (there is no test split)"
 Kind = Literal["objects", "parts", "scenes"]
 
 
@@ -47,6 +48,11 @@ class Dataset:
     test_name: str = "test"
 
     @property
+    def held_out(self) -> bool:
+        """False where there is no test split, so that `test` is what training would take."""
+        return self.test_name != NO_SPLIT
+
+    @property
     def task(self) -> Literal["classify", "segment"]:
         return "classify" if self.kind == "objects" else "segment"
 
@@ -68,11 +74,9 @@ class Dataset:
         return replace(self, classes=tuple(classes), train=train, test=test)
 
 
-def unsplit(name: str, classes: Sequence[str], samples: Sequence[Sample]) -> Dataset:
-    """Objects that come as one heap, to train on or to score."""
-    return Dataset(
-        name, "objects", tuple(classes), samples, samples, "all (there is no test split)"
-    )
+def unsplit(name: str, kind: Kind, classes: Sequence[str], samples: Sequence[Sample]) -> Dataset:
+    """Samples that come as one heap, to train on or to score."""
+    return Dataset(name, kind, tuple(classes), samples, samples, NO_SPLIT)
 
 
 def labelled(cloud: Cloud, labels: np.ndarray, name: str) -> Cloud:

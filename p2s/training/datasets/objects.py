@@ -1,12 +1,13 @@
 """Classification data: ModelNet, ScanObjectNN, and folders of files by class."""
 
+from functools import partial
 from pathlib import Path
 
 from p2s.errors import DataError
 from p2s.pointcloud.cloud import Cloud
 from p2s.pointcloud.read import cloud_files, read_cloud
 from p2s.training.datasets.dataset import Dataset, Sample, unsplit
-from p2s.training.datasets.tables import Orient, table_samples, with_up
+from p2s.training.datasets.tables import table_samples, with_up
 
 MODELNET10 = (
     *("bathtub", "bed", "chair", "desk", "dresser"),
@@ -16,6 +17,11 @@ SCANOBJECTNN = (
     *("bag", "bin", "box", "cabinet", "chair", "desk", "display", "door"),
     *("shelf", "table", "bed", "pillow", "sink", "sofa", "toilet"),
 )
+SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 def read_names(path: Path) -> tuple[str, ...]:
@@ -24,15 +30,17 @@ def read_names(path: Path) -> tuple[str, ...]:
     return tuple(line.strip() for line in lines if line.strip())
 
 
-def open_modelnet_tables(root: Path) -> Dataset | None:
+def open_split_tables(root: Path, up: str) -> Dataset | None:
     """`modelnet40_ply_hdf5_2048`, or any train*.h5 and test*.h5 beside shape_names.txt."""
     train, test = (list(root.glob(f"*{split}*.h5")) for split in ("train", "test"))
     if not (root / "shape_names.txt").is_file() or not train + test:
         return None
     classes = read_names(root / "shape_names.txt")
-    splits = (
-        table_samples(paths, _like_the_meshes, range(len(classes))) for paths in (train, test)
-    )
+    if both := set(train) & set(test):
+        raise DataError(f"{min(both)} has both train and test in its name; rename it")
+    official = all(path.name.startswith("ply_data_") for path in train + test)
+    orient = _like_the_meshes if official else with_up(up)
+    splits = (table_samples(paths, orient, range(len(classes))) for paths in (train, test))
     return Dataset(root.name, "objects", classes, next(splits), next(splits))
 
 
@@ -46,7 +54,10 @@ def open_modelnet_resampled(root: Path) -> Dataset | None:
     def samples(split: str) -> list[Sample]:
         shapes = read_names(root / f"{name}_{split}.txt")
         paths = (root / shape.rpartition("_")[0] / f"{shape}.txt" for shape in shapes)
-        return [_sample(path, classes.index(path.parent.name), _like_the_meshes) for path in paths]
+        return [
+            Sample(str(path), partial(_load_resampled, path), classes.index(path.parent.name))
+            for path in paths
+        ]
 
     return Dataset(name, "objects", classes, samples("train"), samples("test"))
 
@@ -62,7 +73,7 @@ def open_scanobjectnn(root: Path) -> Dataset | None:
     return None
 
 
-def open_unsplit_tables(root: Path) -> Dataset | None:
+def open_unsplit_tables(root: Path, up: str) -> Dataset | None:
     """One NAME.h5, or a folder of them, each with its NAME_shape_names.txt."""
     lists = {
         table: table.with_name(f"{table.stem}_shape_names.txt")
@@ -75,19 +86,18 @@ def open_unsplit_tables(root: Path) -> Dataset | None:
     samples = [
         sample
         for table, own in names.items()
-        for sample in table_samples([table], with_up("z"), [classes.index(name) for name in own])
+        for sample in table_samples([table], with_up(up), [classes.index(name) for name in own])
     ]
-    return unsplit(root.stem, classes, samples)
+    return unsplit(root.stem, "objects", classes, samples)
 
 
-def open_class_folders(root: Path, up: str = "z") -> Dataset | None:
+def open_class_folders(root: Path, up: str) -> Dataset | None:
     """CLASS/{train,test}/FILE as in ModelNet's meshes, {train,test}/CLASS/FILE, or CLASS/FILE."""
-    splits = {"train": "train", "val": "train", "validation": "train", "test": "test"}
     found: list[tuple[str, str | None, Path]] = []
     for path in cloud_files([root]) if root.is_dir() else ():
         folders = path.relative_to(root).parts[:-1]
-        split = next((part.lower() for part in folders if part.lower() in splits), None)
-        if label := next((part for part in folders if part.lower() not in splits), None):
+        split = next(filter(None, (SPLIT_FOLDERS.get(part.lower()) for part in folders)), None)
+        if label := next((part for part in folders if part.lower() not in SPLIT_FOLDERS), None):
             found.append((label, split, path))
     if not found:
         return None
@@ -95,20 +105,21 @@ def open_class_folders(root: Path, up: str = "z") -> Dataset | None:
     if len(classes) == 1 and (inner := open_class_folders(root / classes[0], up)):
         return inner  # the one folder was the archive's own, not a class
     present = {split for _, split, _ in found}
-    if "test" not in present:
-        splits |= {"val": "test", "validation": "test"}
-    samples: dict[str, list[Sample]] = {"train": [], "test": []}
+    scored = "val" if "val" in present and "test" not in present else "test"
+    train: list[Sample] = []
+    test: list[Sample] = []
     for label, split, path in found:
         if split is None and len(present) > 1:
             raise DataError(f"{path} is in neither a train nor a test folder; move it into one")
-        samples[splits[split or "train"]].append(_sample(path, classes.index(label), with_up(up)))
+        sample = Sample(str(path), partial(read_cloud, path, up), classes.index(label))
+        (test if split == scored else train).append(sample)
     if present == {None}:
-        return unsplit(root.name, classes, samples["train"])
-    return Dataset(root.name, "objects", classes, samples["train"], samples["test"])
+        return unsplit(root.name, "objects", classes, train)
+    return Dataset(root.name, "objects", classes, train, test, scored)
 
 
-def _sample(path: Path, label: int, orient: Orient) -> Sample:
-    return Sample(str(path), lambda: orient(read_cloud(path)), label)
+def _load_resampled(path: Path) -> Cloud:
+    return _like_the_meshes(read_cloud(path))
 
 
 def _like_the_meshes(cloud: Cloud) -> Cloud:

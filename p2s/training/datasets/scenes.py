@@ -10,7 +10,7 @@ from p2s.errors import DataError
 from p2s.pointcloud.cloud import Cloud, make_cloud
 from p2s.pointcloud.formats.kitti import RAW_IDS
 from p2s.pointcloud.read import blaming, read_cloud
-from p2s.training.datasets.dataset import IGNORED, Dataset, Sample, labelled, point_labels
+from p2s.training.datasets.dataset import IGNORED, Dataset, Sample, labelled, point_labels, unsplit
 from p2s.training.datasets.objects import read_names
 
 S3DIS = (
@@ -106,11 +106,11 @@ def open_scannet(root: Path) -> Dataset | None:
 
 def _load_mesh(labels: Path) -> Cloud:
     """The label mesh is painted by class, so the colours must come from its plain twin."""
-    painted = read_cloud(labels, vertices=True)
+    painted = read_cloud(labels)
     if "label" not in painted.features:
         raise DataError(f"{labels}: its vertices have no `label` property")
     raw = painted.per_source_row(point_labels(painted), 0)
-    mesh = read_cloud(labels.with_name(labels.name.replace(".labels", "")), vertices=True)
+    mesh = read_cloud(labels.with_name(labels.name.replace(".labels", "")))
     return labelled(mesh, _classes_of(raw, [(n,) for n in SCANNET.values()]), str(labels))
 
 
@@ -124,7 +124,7 @@ def _classes_of(raw: np.ndarray, ids: Sequence[Sequence[int]]) -> np.ndarray:
 def _last_fifth(name: str, classes: tuple[str, ...], groups: list[list[Sample]]) -> Dataset:
     """A split for scenes that came without one. Each group stays on one side."""
     if len(groups) == 1:
-        return Dataset(name, "scenes", classes, groups[0], groups[0], "the training scene itself")
+        return unsplit(name, "scenes", classes, groups[0])
     cut = len(groups) - max(1, len(groups) // 5)
     train, test = ([s for group in side for s in group] for side in (groups[:cut], groups[cut:]))
     return Dataset(name, "scenes", classes, train, test, "the last fifth (no official split)")

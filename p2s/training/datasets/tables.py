@@ -7,8 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from p2s.errors import DataError
+from p2s.errors import CloudError, DataError
 from p2s.pointcloud.cloud import Cloud, make_cloud
+from p2s.pointcloud.formats.arrays import stated_up
 from p2s.training.datasets.dataset import Sample, labelled
 
 Orient = Callable[[Cloud], Cloud]
@@ -25,8 +26,8 @@ def table_samples(paths: Iterable[Path], orient: Orient, numbers: Sequence[int])
         try:
             with h5py.File(path) as file:
                 labels, shape = file["label"][()].ravel(), file["data"].shape
-                own = with_up(str(file.attrs["up_axis"])) if "up_axis" in file.attrs else orient
-        except (OSError, KeyError) as error:
+                own = with_up(up) if (up := stated_up(file.attrs)) else orient
+        except (OSError, KeyError, CloudError) as error:
             raise DataError(f"{path}: not a table of `data` and `label`: {error}") from error
         if len(shape) != 3 or shape[0] != len(labels) or shape[2] < 3:
             raise DataError(f"{path}: `data` has shape {list(shape)}, for {len(labels):,} labels")
