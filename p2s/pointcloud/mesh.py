@@ -23,13 +23,13 @@ def sample_surface(mesh: Cloud, count: int = SURFACE_POINTS, seed: int = 0) -> C
         return mesh
     random = np.random.default_rng(seed)
     faces = random.choice(len(areas), count, p=areas / areas.sum())
-    corners, weights = mesh.faces[faces], random.dirichlet(np.ones(3), count)
+    corners, weights = mesh.faces.take(faces, axis=0), random.dirichlet(np.ones(3), count)
 
     def blend(values: np.ndarray) -> np.ndarray:
-        return np.einsum("nc,ncv->nv", weights, values[corners])
+        return np.einsum("nc,ncv->nv", weights, values.take(corners, axis=0))
 
     features = {k: blend(v).astype(np.float32) for k, v in mesh.features.items() if k != "label"}
-    features["normals"] = _unit(features.get("normals", normals[faces]))
+    features["normals"] = _unit(features.get("normals", normals.take(faces, axis=0)))
     return Cloud(blend(mesh.points), features)
 
 
@@ -44,8 +44,8 @@ def with_normals(mesh: Cloud) -> Cloud:
 
 def _face_normals(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Each as long as twice its face's area."""
-    first = points[faces[:, 0]]
-    return np.cross(points[faces[:, 1]] - first, points[faces[:, 2]] - first)
+    first, second, third = points.take(faces.T, axis=0)
+    return np.cross(second - first, third - first)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

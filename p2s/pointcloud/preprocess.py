@@ -127,7 +127,7 @@ def as_batch(points: ArrayLike) -> np.ndarray:
         raise CloudError(f"points have shape {list(array.shape)}; use [N, 3] or [B, N, 3], N ≥ 1")
     if array.shape[-2] == 3 and array.shape[-1] > 16:
         raise CloudError(f"points have shape {list(array.shape)}; put x, y, z on the last axis")
-    if array is not points and np.ma.is_masked(points):
-        array = np.where(np.ma.getmaskarray(points), np.nan, array)
+    if array is not points and isinstance(points, np.ma.MaskedArray):
+        array = np.where(points.mask, np.nan, array)
     array = np.ascontiguousarray(array, np.float32 if array.dtype == np.float32 else np.float64)
     return array if array.ndim == 3 else array[None]

@@ -25,7 +25,7 @@ def read_off(path: Path) -> Cloud:
         raise CloudError("it does not start with OFF and its counts, so it is not an OFF file")
     vertices, faces = int(header[1]), int(header[2])
     check_count(vertices)
-    lines = [line for line in text[header.end() :].splitlines() if line.strip()]
+    lines = list(filter(str.strip, text[header.end() :].splitlines()))
     check_length(min(len(lines), vertices), vertices)
     if faces:
         check_face_lines(lines[vertices : vertices + faces], faces)
