@@ -30,7 +30,8 @@ def load_target(target: PathLike | Target) -> Target:
         loaded = Target.model_validate(record)
         loaded.at("low")  # the low end of a range must be a valid figure too
     except ValidationError as error:
-        fault = error.errors()[0]
+        # A misspelt key is the cause of any that are missing.
+        fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")
         where = ".".join(map(str, fault["loc"])).removeprefix("provenance.")
         what = fault["msg"].removeprefix("Value error, ")
         raise TargetError(": ".join(filter(None, (str(target), where, what)))) from error

@@ -39,8 +39,9 @@ link = "ethernet"
 static_w = { value = 1.78, low = 1.7, high = 1.9, unit = "W", source = "Its idle power in May" }
 ```
 
-A new chip also states `lava`: whether `--backend loihi2` may run its programs. `p2s calibrate`
-writes a complete file from a board's readings.
+A new chip also states `lava`: whether `--backend loihi2` may run its programs. Its weight grid must
+fit its `weight_bits`. Circuits use delays of up to 63 steps, and one that needs more than a chip's
+`delay_max` is refused. `p2s calibrate` writes a complete file from a board's readings.
 """
 
 

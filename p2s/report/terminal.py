@@ -10,7 +10,7 @@ from p2s.report.report import Record
 from p2s.report.words import headlines, host_work, percent, plural, si
 from p2s.text import printable
 
-MOST_ROWS = 24
+MOST_ROWS = 12
 """Longer tables are cut to their weightiest rows. JSON and the page have them all."""
 
 

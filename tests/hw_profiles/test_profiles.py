@@ -87,6 +87,8 @@ def test_missing_empty_binary_and_circular_files_are_refused(tmp_path):
         load_target("loihi3")
     with pytest.raises(TargetError, match="Field required"):
         load_target(write(tmp_path / "empty.toml"))
+    with pytest.raises(TargetError, match="extend: Extra"):
+        load_target(write(tmp_path / "misspelt.toml", 'extend = "loihi2"'))
     with pytest.raises(TargetError, match="extends itself"):
         load_target(write(tmp_path / "loop.toml", 'extends = "loop.toml"'))
     (tmp_path / "binary.toml").write_bytes(b"\xff\xfe")

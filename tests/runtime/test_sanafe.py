@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sanafe
-from mapped import chain, counted, estimated, homes, layer, mapped
+from mapped import chain, changed, counted, estimated, homes, layer, mapped
 
 from p2s.program.graph import Input, Pool, Segment, Synapse
 from p2s.program.mapping import pack_program
 from p2s.runtime.energy.host import HostCost
+from p2s.runtime.energy.prices import Timing
 
 SYNAPSES = {"Dense": "dense", "Sparse": "sparse", "Conv": "conv"}
 CORES = 128
@@ -28,6 +29,17 @@ def pooled():
     return Segment("pooled", 1, nodes, ("top",))
 
 
+def pooled_early():
+    nodes = (
+        Input("x", 32),
+        layer("local", "x", 32, 32),
+        Pool("any", 32, "local", 8, "any"),
+        layer("wide", "any", 32, 128),
+        layer("top", "wide", 128, 64),
+    )
+    return Segment("pooled early", 1, nodes, ("top",))
+
+
 def branched():
     main = chain(32, 80, 80, 80)
     last = main.nodes[-1]
@@ -39,9 +51,12 @@ NETWORKS = {
     "dense": (lambda: chain(96, 200, 200, 40), 1),
     "pool": (pooled, 256),
     "shortcut": (branched, 64),
+    "funnel": (lambda: chain(32, 16, 160, 24), 64),
+    "deep": (lambda: chain(64, 128, 128, 128, 128, 10), 1),
+    "early pool": (pooled_early, 128),
 }
-QUEUEING = {("dense", "spread"), ("pool", "packed"), ("pool", "spread")}
-"""Here messages wait in the detailed model's queues, which only our upper bound allows for."""
+QUEUEING = {"dense", "funnel", "deep", "early pool"}
+"""Spread out, these queue on shared links, and are 21% to 36% quicker by our model."""
 
 
 def simulate(circuit, splits, sent, steps):
@@ -99,13 +114,14 @@ def test_counts_are_exact_and_costs_are_close(name, cores):
     estimate = estimated(program, values)
     cost, high = (estimate.cost(HostCost(0), bound) for bound in ("nominal", "high"))
     energy = cost.dynamic_j / detailed["energy"]["total"] - 1
-    times = [cost.chip_time_s / result["sim_time"] - 1 for result in (simple, detailed)]
-    upper = high.chip_time_s / detailed["sim_time"] - 1
+    unhindered = Timing(events, changed("loihi1", time={"back_pressure": 0.0}), chips=1)
+    by_simple = unhindered.step_s.sum() / simple["sim_time"] - 1  # that model has no queues
+    by_detailed, upper = (each.chip_time_s / detailed["sim_time"] - 1 for each in (cost, high))
     print(
-        f"\n{name}, {len(events.places)} cores: energy {energy:+.1%}; time, simple {times[0]:+.0%}"
+        f"\n{name}, {cores} on {len(events.places)} cores: energy {energy:+.1%}; time: detailed "
+        f"{by_detailed:+.0%}, {upper:+.0%} at our upper bound; simple {by_simple:+.0%}"
     )
-    print(f"detailed {times[1]:+.0%}, and {upper:+.0%} at our upper bound")
     assert abs(energy) < 0.05
-    assert abs(times[0]) < 0.25
-    assert abs(times[1]) < (0.5 if (name, cores) in QUEUEING else 0.25)
-    assert upper > -0.15
+    assert abs(by_simple) < 0.25
+    assert abs(by_detailed) < (0.45 if name in QUEUEING and cores == "spread" else 0.25)
+    assert upper > -0.1

@@ -6,8 +6,8 @@ from p2s.program.arithmetic import STATE_SHIFT
 from p2s.program.circuit.parts import Dynamics, Population
 from p2s.program.circuit.wiring import Wiring, identity
 
-WEIGHT_BITS = 7
-"""A clock's weights are ±2 ** 7, which every grid holds, and the exponent makes them any size."""
+MAX_EXPONENT = 7
+"""A gate's weights are ±2, which the narrowest grid holds, unless the exponent would pass this."""
 
 MAX_TICKS = 32
 """A clock has a neuron for each step of a row. Longer rows get a latch, one step further on."""
@@ -42,9 +42,9 @@ def add_clock(
 
 def open_gate(wiring: Wiring, gate: Population, clock: Population, signs: list[int]) -> None:
     """Let `gate` pass its input on the steps when the clock's signed groups add up to one."""
-    strength = gate.dynamics.threshold if gate.dynamics else 1
-    row = np.repeat(signs, clock.channels // len(signs)).astype(np.int16) << WEIGHT_BITS
-    exponent = strength.bit_length() - 1 - WEIGHT_BITS
+    bits = (gate.dynamics.threshold if gate.dynamics else 1).bit_length() - 1
+    exponent = min(bits - 1, MAX_EXPONENT)
+    row = np.repeat(signs, clock.channels // len(signs)).astype(np.int16) << (bits - exponent)
     wiring.connect(clock, gate, np.tile(row, (gate.channels, 1)), exponent)
 
 

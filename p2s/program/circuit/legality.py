@@ -53,7 +53,7 @@ def check_legal(circuit: Circuit, target: "Target") -> None:
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise TargetError(
             f"{circuit.segment.name} cannot run on {target.name}: {shown}{more}; "
-            "compile the model again for this target"
+            "compile the model for a target that allows this"
         )
 
 
