@@ -44,7 +44,7 @@ class Flow:
         self, is_goal: Callable[[Operator], bool], through: type | UnionType = _PASSING
     ) -> set[str]:
         found: set[str] = set()
-        for operator, operation in reversed(self._operations.items()):
+        for operator, operation in reversed([*self._operations.items()]):
             passes = isinstance(operation, through) and found & set(operator.outputs)
             if passes or is_goal(operator):
                 found.update(operator.inputs)

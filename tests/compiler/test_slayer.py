@@ -2,6 +2,7 @@
 
 import random
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -316,3 +317,15 @@ def test_a_network_in_the_style_of_the_tutorials():
     program = p2s.compile(module, example=raster, take=0)
     assert list(on_chip(program)) == ["blocks.1.neuron"]
     assert_exact(nn.Sequential(*module.blocks), raster, program)
+
+
+def test_slayers_own_export_with_input_neurons_and_a_voltage_read_out(tmp_path):
+    torch.manual_seed(0)
+    example = torch.randn(4, 10, 30)
+    encoder = cuba.Input(params(), weight=1.3, bias=0.2, delay_shift=False)
+    hidden = dense(10, 8, {"norm": MEAN}, delay_shift=False)
+    module = trained(nn.Sequential(encoder, hidden, cuba.Affine(params(), 8, 3)), example)
+    with h5py.File(tmp_path / "own.net", "w") as file:
+        for index, block in enumerate(module):
+            block.export_hdf5(file.create_group(f"layer/{index}"))
+    assert_exact(module, example, p2s.compile(tmp_path / "own.net"))
