@@ -28,7 +28,7 @@ def python(*arguments: object) -> str:
 
 def rows(threads: int) -> Iterator[Row]:
     workload, files = workloads.STREAMNET, []
-    for number, cloud in enumerate(workloads.clouds(1024)):
+    for number, cloud in enumerate(workloads.clouds(256)):
         files.append(scratch() / f"cloud{number}.npy")
         np.save(files[-1], cloud)
     run = ("-m", "p2s", "run", "--threads", threads, workload.program_file())

@@ -39,7 +39,8 @@ def _goal(workload: Workload) -> Goal:
 def _race(workload: Workload, session: p2s.Session, batch: int) -> dict[str, list[float]]:
     """Seconds a cloud. A batch of one takes different clouds in turn."""
     model, threads = workload.model(), session.threads
-    plain = peers.with_neurons(model, peers.PlainNeuron)
+    neurons = peers.JellyNeuron, peers.PlainNeuron, peers.FusibleNeuron
+    jelly, plain, fusible = (peers.with_neurons(model, neuron) for neuron in neurons)
     chunk = batch if model.network.ragged else min(workload.chunk * threads, batch)
     in_onnxruntime = partial(
         peers.in_onnxruntime, chunk=workload.chunk, clouds=batch, threads=threads
@@ -47,9 +48,9 @@ def _race(workload: Workload, session: p2s.Session, batch: int) -> dict[str, lis
     torch.compiler.reset()
     labellers = {
         "p2s": lambda points: session.run(points).labels,
-        "SpikingJelly": peers.in_torch(peers.with_neurons(model, peers.JellyNeuron), chunk),
+        "SpikingJelly": peers.in_torch(jelly, chunk),
         "PyTorch": peers.in_torch(plain, chunk),
-        "torch.compile": peers.in_torch(plain, chunk, compiled=True),
+        "torch.compile": peers.in_torch(fusible, chunk, compiled=True),
         "onnxruntime": in_onnxruntime(workload.onnx_program()),
         "onnxruntime int8": in_onnxruntime(peers.quantised(workload.onnx_program())),
     }

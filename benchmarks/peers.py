@@ -43,6 +43,18 @@ class PlainNeuron(nn.Module):
         return (torch.stack(fired) if later else fired[0][None]).float()
 
 
+class FusibleNeuron(PlainNeuron):
+    """The same without stored booleans: slower in eager mode, and far faster once compiled."""
+
+    def forward(self, current: Tensor) -> Tensor:
+        voltage, *later = current
+        spikes = [(voltage >= self.threshold).float()]
+        for now in later:
+            voltage = voltage + now - voltage * spikes[-1]
+            spikes.append((voltage >= self.threshold).float())
+        return torch.stack(spikes) if later else spikes[0][None]
+
+
 class JellyNeuron(IFNode):
     def __init__(self, threshold: float) -> None:
         super().__init__(v_threshold=float(threshold), step_mode="m")
