@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2s.cli.common import emit, json_option, progress
-from p2s.errors import ModelError, OutputError
+from p2s.cli.common import check_outputs, emit, json_option, progress
+from p2s.errors import ModelError
 
 if TYPE_CHECKING:
     from p2s.models.checkpoint import Model
@@ -53,7 +53,7 @@ def train(
     from p2s.training.recipe import load_recipe
 
     settings = load_recipe(recipe, overrides)
-    _check_output(output, recipe)
+    check_outputs([Path(output)], [recipe, *settings.training.teachers])
 
     import torch
 
@@ -80,22 +80,13 @@ def init(recipe: str, output: str, overrides: tuple[str, ...], as_json: bool) ->
     from p2s.training.recipe import load_recipe
 
     settings = load_recipe(recipe, overrides)
-    _check_output(output, recipe)
+    check_outputs([Path(output)], [recipe])
 
     from p2s.training.starting import untrained_model
 
     model = untrained_model(settings)
     model.save(output)
     _show(model, output, as_json)
-
-
-def _check_output(output: str, recipe: str) -> None:
-    """Fail now, and not after the first epoch."""
-    path = Path(output).resolve()
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise OutputError(f"cannot write {output}: {path.parent} is not a writable folder")
-    if path == Path(recipe).resolve() and path.exists():
-        raise OutputError(f"cannot write {output}: it is the recipe; choose another name")
 
 
 @contextmanager

@@ -54,7 +54,8 @@ def load_model(model: PathLike) -> Model:
     path = bundled_path(str(model)) if str(model) in bundled_models() else Path(model)
     if not path.is_file():
         raise ModelError(
-            f"no model {model}: give a file from `p2s train` or one of {', '.join(bundled_models())}"
+            f"no model {model}: give a file from `p2s train` or one of "
+            f"{', '.join(bundled_models())}"
         )
     record = read_record(path, FORMAT)
     try:

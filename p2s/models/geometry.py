@@ -39,8 +39,8 @@ def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
         from p2s.models.fused import geometry
 
         return geometry.nearest(clouds, queries, count)
-    arrays = (tensor.contiguous().numpy(force=True) for tensor in (clouds, queries))
-    return torch.from_numpy(neighbours.nearest(*arrays, count=count)).to(clouds.device)
+    found = neighbours.nearest(clouds.numpy(force=True), queries.numpy(force=True), count)
+    return torch.from_numpy(found).to(clouds.device)
 
 
 @nearest.register_fake

@@ -22,12 +22,33 @@ class Norm(nn.BatchNorm1d):
         return super().forward(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
 
+class _Linear(nn.Linear):
+    """Trains on x86 as a 1×1 convolution, which oneDNN runs up to twice as fast as BLAS."""
+
+    LEAST_ROWS = 1024
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not (self.training and _has_onednn(rows)) or len(rows) < self.LEAST_ROWS:
+            return super().forward(rows)
+        image, kernel = rows[None, :, None].permute(0, 3, 1, 2), self.weight[..., None, None]
+        # The dilation changes nothing, but without it one thread would fall back on BLAS.
+        mixed = nn.functional.conv2d(image, kernel, self.bias, dilation=2)
+        return mixed.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _has_onednn(rows: Tensor) -> bool:
+    if torch.compiler.is_compiling() or not (rows.is_cpu and rows.dtype == torch.float32):
+        return False
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and torch.backends.mkldnn.is_available()
+
+
 class LinearNorm(nn.Module):
     """A bias-free linear map, then batch norm over all other axes. The compiler folds the two."""
 
     def __init__(self, inputs: int, outputs: int, bias: float = 0.0) -> None:
         super().__init__()
-        self.linear = nn.Linear(inputs, outputs, bias=False)
+        self.linear = _Linear(inputs, outputs, bias=False)
         self.norm: Any = Norm(outputs, bias)  # None once folded
 
     def forward(self, values: Tensor, then: nn.Module | None = None) -> Tensor:

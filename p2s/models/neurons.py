@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
-from p2s.models.opaque import opaque
+from p2s.models.opaque import exporting, opaque
 from p2s.models.surrogates import SURROGATES, SurrogateName
 from p2s.program import host_neurons
 
@@ -62,7 +62,7 @@ class LIF(nn.Module):
             return fused.norm_fire(current, norm, self._dynamics())
         if self.gain != 1:
             current = current * self.gain
-        if torch.compiler.is_exporting():
+        if exporting():
             return fire(current, self.threshold, self.decay, 1.0, False)
         return self._step_by_step(current)
 

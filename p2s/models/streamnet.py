@@ -15,6 +15,7 @@ from p2s.models.geometry import farthest_points, gather, nearest
 from p2s.models.layers import LinearNorm, Norm, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
+from p2s.models.opaque import exporting
 from p2s.models.surrogates import SurrogateName
 
 THINNEST = 0.01
@@ -39,11 +40,11 @@ class StreamNetConfig(Config):
     shortcuts: NonNegativeInt = 2
     features: PositiveInt = 512
     head: PositiveInt = 256
-    dropout: float = Field(0.3, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     """In the head."""
-    patch_dropout: float = Field(0.0, ge=0, lt=1)
+    patch_dropout: float = Field(default=0.0, ge=0, lt=1)
     """Training leaves up to this share of a cloud's patches out of the count."""
-    code_dropout: float = Field(0.0, ge=0, lt=1)
+    code_dropout: float = Field(default=0.0, ge=0, lt=1)
     """The share of training clouds without their patch code, so that the neighbours matter too."""
     steps: PositiveInt = 1
     neuron: Literal["if", "relu"] = "if"
@@ -81,6 +82,11 @@ class StreamNet(Network):
 
     def forward(self, clouds: Tensor) -> Tensor:
         config, points = self.config, clouds[..., :3]
+        if (most := max(config.patches, config.neighbours)) > points.shape[1]:
+            raise ModelError(
+                f"StreamNet picks {most:,} of a cloud's points, and it has {points.shape[1]:,}; "
+                "lower network.patches and network.neighbours, or raise preprocessing.points"
+            )
         centres = gather(points, farthest_points(points, config.patches))
         description = describe_patches(points, centres, config.radii)
         if config.proportions:
@@ -151,7 +157,7 @@ class Shortcut(nn.Module):
 
 def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) -> Tensor:
     """[B, M, 15 + 10·radii]: each centre, the cloud's extent and spread, and the shape nearby."""
-    if torch.compiler.is_exporting():
+    if exporting():
         return torch.ops.p2s.describe_patches(points, centres, torch.tensor(radii))
     with torch.autocast(points.device.type, enabled=False):
         powers = torch.cat([torch.ones_like(points[..., :1]), points, _products(points)], -1)

@@ -35,7 +35,7 @@ class Batches:
 def validate(
     model: Model, layers: list[LinearNorm], batches: Batches, size: int, group: Group
 ) -> dict[str, float]:
-    """Loss, operations a cloud and metrics, the ranking one first. Each batch goes to one process."""
+    """Loss, operations a cloud and metrics, the ranking one first. A batch goes to one process."""
     model.network.eval()
     tally, loss, known = Tally(model.classes), 0.0, 0.0
     with counting_operations(layers) as counts:

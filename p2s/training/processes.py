@@ -64,7 +64,7 @@ def _choose(name: str) -> torch.device:
     kind, _, number = name.partition(":")
     if kind not in ("auto", "cuda") or not (number or "0").isdecimal():
         raise ModelError(f"the device is {name!r}; use auto, cpu, cuda or cuda:N")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= (found := torch.cuda.device_count()):
         raise ModelError(f"there is no GPU {index}: torch finds {found}; use --device cpu")
     return torch.device("cuda", index)

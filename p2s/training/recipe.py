@@ -21,82 +21,82 @@ class Table(BaseModel):
 class Data(Table):
     name: str | None = None
     """The data set that the recipe was written for. Other data of the same kind will do."""
-    classes: int = Field(40, ge=1, le=1 << 16)
+    classes: int = Field(default=40, ge=1, le=1 << 16)
     """For `p2s init`. Training takes the classes from the data."""
-    validation: float = Field(0.1, ge=0, lt=1)
+    validation: float = Field(default=0.1, ge=0, lt=1)
     """The share of each class that is set aside. With 0, the last epoch is kept."""
-    limit: int | None = Field(None, ge=2)
+    limit: int | None = Field(default=None, ge=2)
     up: Literal["x", "y", "z"] = "z"
 
 
 class Augment(Table):
     rotate: Literal["none", "quarter", "vertical"] = "none"
     """About z: by quarter turns, or by any angle."""
-    mirror: str = Field("", pattern="^x?y?z?$")
+    mirror: str = Field(default="", pattern="^x?y?z?$")
     """Each of these axes is flipped half of the time."""
     stretch: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     """The range of each axis's own scale."""
-    warp: float = Field(0.0, ge=0)
+    warp: float = Field(default=0.0, ge=0)
     """How far a smooth random bend moves the points."""
     scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
-    shift: float = Field(0.0, ge=0)
-    jitter: float = Field(0.0, ge=0)
+    shift: float = Field(default=0.0, ge=0)
+    jitter: float = Field(default=0.0, ge=0)
     """The standard deviation of noise on every coordinate."""
-    noise: float = Field(0.0, ge=0)
+    noise: float = Field(default=0.0, ge=0)
     """More noise, whose deviation is drawn for each cloud from 0 to this."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     """Up to this share of points is replaced by copies of the others."""
-    partial: float = Field(0.0, ge=0, le=1)
+    partial: float = Field(default=0.0, ge=0, le=1)
     """The share of clouds that keep only what one viewer, level with them or above, can see."""
     renormalise: bool = False
     """Bring the cloud back to the unit sphere before `scale` and `shift`, as deployment does."""
-    mix: float = Field(0.0, ge=0, le=1)
+    mix: float = Field(default=0.0, ge=0, le=1)
     """The share of clouds in which a ball is swapped for another cloud's, with its label."""
 
 
 class Training(Table):
-    epochs: int = Field(100, ge=0)
-    batch: int = Field(32, ge=2)
+    epochs: int = Field(default=100, ge=0)
+    batch: int = Field(default=32, ge=2)
     """Clouds in a step, over all processes."""
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     schedule: Literal["cosine", "exponential", "steps"] = "cosine"
-    final_rate: float = Field(0.0, ge=0)
+    final_rate: float = Field(default=0.0, ge=0)
     """Where "cosine" and "exponential" end, and the floor of "steps"."""
-    halve_every: int = Field(40, ge=1)
+    halve_every: int = Field(default=40, ge=1)
     """Epochs between the halvings of "steps"."""
-    warmup: float = Field(0.0, ge=0, lt=1)
+    warmup: float = Field(default=0.0, ge=0, lt=1)
     """The share of steps over which the rate climbs from zero."""
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
-    clip_norm: float | None = Field(None, gt=0)
-    clip_value: float | None = Field(None, gt=0)
-    smoothing: float = Field(0.0, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    clip_norm: float | None = Field(default=None, gt=0)
+    clip_value: float | None = Field(default=None, gt=0)
+    smoothing: float = Field(default=0.0, ge=0, lt=1)
     """The share of the target that goes to the other classes."""
     keep: Literal["best", "last"] = "best"
     """The epoch to save: the best on the validation part, or the last."""
-    seed: int = Field(0, ge=0, lt=1 << 31)
+    seed: int = Field(default=0, ge=0, lt=1 << 31)
     precision: Literal["mixed", "float32"] = "mixed"
     """On a GPU, "mixed" computes in bfloat16. The CPU always uses float32."""
     start_from: str | None = None
     """A model whose network and weights to fine-tune. New classes get a new last layer."""
     teachers: tuple[str, ...] = ()
     """Models whose mean answer to distil, with the same classes and preprocessing."""
-    teacher_share: float = Field(0.5, ge=0, le=1)
-    temperature: float = Field(1.0, gt=0)
+    teacher_share: float = Field(default=0.5, ge=0, le=1)
+    temperature: float = Field(default=1.0, gt=0)
 
 
 class Chip(Table):
     target: str = "loihi2"
-    energy_weight: float = Field(0.0, ge=0)
+    energy_weight: float = Field(default=0.0, ge=0)
     """Loss for each millijoule that a cloud's synaptic operations take."""
-    free_ops: float = Field(0.0, ge=0)
+    free_ops: float = Field(default=0.0, ge=0)
     """Synaptic operations a cloud that cost no loss."""
-    epochs: int = Field(0, ge=0)
+    epochs: int = Field(default=0, ge=0)
     """Further epochs, with the norms folded and the weights on the chip's grid."""
-    learning_rate: float = Field(1e-4, gt=0)
-    bits: int = Field(8, ge=2, le=8)
-    prune: float = Field(0.0, ge=0, lt=1)
+    learning_rate: float = Field(default=1e-4, gt=0)
+    bits: int = Field(default=8, ge=2, le=8)
+    prune: float = Field(default=0.0, ge=0, lt=1)
     """The share of each layer's weights that those epochs take to zero."""
 
 

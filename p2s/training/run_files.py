@@ -35,7 +35,8 @@ class RunFiles:
             return State()
         if not resume:
             raise ModelError(
-                f"{self.state_path} holds an unfinished run; pass --resume, or delete it to start anew"
+                f"{self.state_path} holds an unfinished run; pass --resume, "
+                "or delete it to start anew"
             )
         record = read_record(self.state_path, FORMAT)
         for key, value in self.identity.items():

@@ -27,7 +27,7 @@ def starting_model(recipe: Recipe, classes: Sequence[str]) -> Model:
             network.load_state_dict(state)
         except RuntimeError as error:
             raise ModelError(
-                f"{source} does not fit the network of {recipe.name}; use the recipe that trained it"
+                f"{source} does not fit the network of {recipe.name}; use its own recipe"
             ) from error
     return Model(recipe.name, network, tuple(classes), recipe.preprocessing)
 
@@ -62,7 +62,8 @@ def settle_norms(network: Network, inputs: Sequence[torch.Tensor]) -> None:
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.momentum = 1.0
-    with torch.no_grad():
+    with torch.no_grad(), torch.random.fork_rng([] if inputs[0].is_cpu else [inputs[0].device]):
+        torch.manual_seed(0)  # for dropout
         network.train()(*inputs)
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.momentum = momentum

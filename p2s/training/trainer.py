@@ -122,8 +122,8 @@ class Trainer:
 
     def _run_on_grid(self) -> None:
         on_chip = self.recipe.chip
-        changes = {"epochs": on_chip.epochs, "learning_rate": on_chip.learning_rate}
-        settings = Training(**changes, warmup=0.1, clip_norm=1.0, keep="last")
+        epochs, rate = on_chip.epochs, on_chip.learning_rate
+        settings = Training(epochs=epochs, learning_rate=rate, warmup=0.1, clip_norm=1, keep="last")
         self.state.best_weights, self.state.best_epoch = {}, 0
         for layer in self.layers:
             chip.put_on_grid(layer, self.target.arithmetic, on_chip.bits)

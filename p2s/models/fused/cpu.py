@@ -6,10 +6,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba import float32, njit, prange
+from numba import float32, prange
 from torch import Tensor
 
-from p2s.jit import kernel
+from p2s.jit import inline, kernel
 from p2s.models.fused import NO_NEURON, Affine, Dynamics
 
 BLOCK = 256
@@ -64,25 +64,33 @@ def _launch(function: Any, *arguments: Any) -> Tensor:
     return arguments[-1]
 
 
-@njit(inline="always", error_model="numpy")
+@inline
 def _exp_of_minus(size: Any) -> Any:
-    """exp(−size) within 1e-6, as a series squared five times: the library call is not vectorised."""
-    x, one = size * float32(1 / 32), float32(1)
+    """exp(−size) within 1e-6: a series, squared five times. The library's is not vectorised."""
+    x, one, two = min(size, float32(32)) * float32(1 / 32), float32(1), float32(2)
     series = x * (one + x * (float32(1 / 2) + x * (float32(1 / 6) + x * float32(1 / 24))))
-    for _ in range(5):
-        series = series * (float32(2) + series)
-    return one / (one + series)
+    series *= two + series
+    series *= two + series
+    series *= two + series
+    series *= two + series
+    return one / (one + series * (two + series))
 
 
-@njit(inline="always", error_model="numpy")
-def _slope(excess: Any, surrogate: Any) -> Any:
-    one = float32(1)
-    if surrogate == 1:
-        return one / (one + float32(np.pi**2) * excess * excess)
-    tail = _exp_of_minus(float32(2) * min(abs(excess), float32(16)))
+@inline
+def _slopes(excess: Any, sharpness: Any, surrogate: Any, out: Any) -> None:
+    """A loop for each surrogate, since a choice inside one would keep it from being vectorised."""
+    one, scale = float32(1), float32(2) * sharpness
     if surrogate == 0:
-        return tail
-    return float32(4) * tail * tail / ((one + tail * tail) * (one + tail * tail))
+        for c in range(len(out)):
+            out[c] = sharpness * _exp_of_minus(scale * abs(excess[c]))
+    elif surrogate == 1:
+        for c in range(len(out)):
+            angle = float32(np.pi) * sharpness * excess[c]
+            out[c] = sharpness / (one + angle * angle)
+    else:
+        for c in range(len(out)):
+            tail = _exp_of_minus(float32(2) * scale * abs(excess[c]))
+            out[c] = float32(2) * scale * tail / ((one + tail) * (one + tail))
 
 
 @_threaded
@@ -121,27 +129,56 @@ def _backward(
     out: Any, sums: Any,
 ) -> None:  # fmt: skip
     steps, rows, channels = values.shape
-    sharpness, zero = float32(1) / spread, float32(0)
     for block in prange(len(sums)):
-        voltages, state = np.empty((steps, channels), np.float32), np.empty(channels, np.float32)
+        excess, state = np.empty((steps, channels), np.float32), np.empty(channels, np.float32)
+        slopes = np.empty(channels, np.float32)
         for row in range(block * BLOCK, min((block + 1) * BLOCK, rows)):
-            for step in range(steps if surrogate >= 0 else 0):
-                for c in range(channels):
-                    current = (values[step, row, c] - mean[c]) * scale[c] + bias[c]
-                    voltage = (state[c] if step else zero) + current * gain
-                    voltages[step, c] = voltage
-                    state[c] = zero if voltage >= threshold else voltage * keep
-            for step in range(steps - 1, -1, -1):
-                for c in range(channels if surrogate >= 0 else 0):
-                    excess = voltages[step, c] - threshold
-                    stopped = (step == steps - 1) | ((excess >= 0) & (surrogate != 0))
-                    slope = _slope(excess * sharpness, surrogate) * sharpness
-                    total = grad[step, row, c] * slope + (zero if stopped else state[c] * keep)
-                    state[c] = total
-                    out[step, row, c] = total * gain
-                for c in range(channels):
-                    sums[block, 0, c] += out[step, row, c]
-                    sums[block, 1, c] += out[step, row, c] * (values[step, row, c] - mean[c])
+            if surrogate >= 0:
+                state[:] = 0
+                for step in range(steps):
+                    _charge(values[step, row], mean, scale, bias, gain, state)
+                    _reset(state, threshold, keep, excess[step])
+                state[:] = 0
+                for step in range(steps - 1, -1, -1):
+                    _slopes(excess[step], float32(1) / spread, surrogate, slopes)
+                    _carry_back(state, excess[step], keep, surrogate)
+                    _add_step(state, grad[step, row], slopes, gain, out[step, row])
+            for step in range(steps):
+                _add_sums(out[step, row], values[step, row], mean, sums[block, 0], sums[block, 1])
+
+
+@inline
+def _charge(row: Any, mean: Any, scale: Any, bias: Any, gain: Any, voltage: Any) -> None:
+    for c in range(len(row)):
+        voltage[c] += ((row[c] - mean[c]) * scale[c] + bias[c]) * gain
+
+
+@inline
+def _reset(voltage: Any, threshold: Any, keep: Any, excess: Any) -> None:
+    for c in range(len(voltage)):
+        excess[c] = over = voltage[c] - threshold
+        voltage[c] *= keep * float32(over < 0)
+
+
+@inline
+def _carry_back(later: Any, excess: Any, keep: Any, surrogate: Any) -> None:
+    """Take the voltage's gradient a step back. A reset stops it, except in SLAYER."""
+    for c in range(len(later)):
+        later[c] *= keep * float32((excess[c] < 0) | (surrogate == 0))
+
+
+@inline
+def _add_step(total: Any, grad: Any, slopes: Any, gain: Any, out: Any) -> None:
+    for c in range(len(total)):
+        total[c] = now = total[c] + grad[c] * slopes[c]
+        out[c] = now * gain
+
+
+@inline
+def _add_sums(grad: Any, row: Any, mean: Any, first: Any, second: Any) -> None:
+    for c in range(len(grad)):
+        first[c] += grad[c]
+        second[c] += grad[c] * (row[c] - mean[c])
 
 
 @_threaded

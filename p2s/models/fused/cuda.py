@@ -1,4 +1,4 @@
-"""The fused step's passes on a GPU, in Triton. They compute in float32 whatever the tensors hold."""
+"""The fused step's passes on a GPU, in Triton. They always compute in float32."""
 
 from typing import Any
 
@@ -112,8 +112,8 @@ def _slope(excess: tensor, surrogate: constexpr) -> Any:
 
 @_kernel
 def _moments(
-    rows: tensor, channels: tensor, height: constexpr, width: constexpr,
-    sums: tensor, values: tensor, pivot: tensor,
+    rows: tensor, channels: tensor, height: constexpr, width: constexpr, sums: tensor,
+    values: tensor, pivot: tensor,
 ) -> None:  # fmt: skip
     pivot = _by_channel(pivot, channels, width)
     first, second = tl.zeros((height, width), tl.float32), tl.zeros((height, width), tl.float32)
@@ -127,9 +127,9 @@ def _moments(
 
 @_kernel
 def _forward(
-    rows: tensor, channels: tensor, height: constexpr, width: constexpr,
-    values: tensor, mean: tensor, scale: tensor, bias: tensor, out: tensor, steps: constexpr,
-    threshold: tensor, keep: tensor, gain: tensor, spread: tensor, surrogate: constexpr,
+    rows: tensor, channels: tensor, height: constexpr, width: constexpr, values: tensor,
+    mean: tensor, scale: tensor, bias: tensor, out: tensor, steps: constexpr, threshold: tensor,
+    keep: tensor, gain: tensor, spread: tensor, surrogate: constexpr,
 ) -> None:  # fmt: skip
     mean, scale = _by_channel(mean, channels, width), _by_channel(scale, channels, width)
     bias, stride = _by_channel(bias, channels, width), tl.cast(rows, tl.int64) * channels
@@ -146,9 +146,10 @@ def _forward(
 
 @_kernel
 def _backward(
-    rows: tensor, channels: tensor, height: constexpr, width: constexpr,
-    sums: tensor, values: tensor, grad: tensor, mean: tensor, scale: tensor, bias: tensor, out: tensor,
-    steps: constexpr, threshold: tensor, keep: tensor, gain: tensor, spread: tensor, surrogate: constexpr,
+    rows: tensor, channels: tensor, height: constexpr, width: constexpr, sums: tensor,
+    values: tensor, grad: tensor, mean: tensor, scale: tensor, bias: tensor, out: tensor,
+    steps: constexpr, threshold: tensor, keep: tensor, gain: tensor, spread: tensor,
+    surrogate: constexpr,
 ) -> None:  # fmt: skip
     mean, scale = _by_channel(mean, channels, width), _by_channel(scale, channels, width)
     bias, stride = _by_channel(bias, channels, width), tl.cast(rows, tl.int64) * channels
@@ -181,8 +182,8 @@ def _backward(
 
 @_kernel
 def _combine(
-    rows: tensor, channels: tensor, height: constexpr, width: constexpr,
-    values: tensor, grad: tensor, factor: tensor, mean: tensor, scale: tensor, bias: tensor, out: tensor,
+    rows: tensor, channels: tensor, height: constexpr, width: constexpr, values: tensor,
+    grad: tensor, factor: tensor, mean: tensor, scale: tensor, bias: tensor, out: tensor,
 ) -> None:  # fmt: skip
     at, inside = _tile(tl.program_id(0), rows, channels, height, width)
     centred = _read(values + at, inside) - _by_channel(mean, channels, width)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from p2s.models.opaque import opaque
+from p2s.models.opaque import exporting, opaque
 from p2s.pointcloud import aggregate, grid
 
 
@@ -109,7 +109,7 @@ class Neighbourhood(NamedTuple):
         return self.dense_kernel_point_sum(features, kernel, reach)
 
     def pool(self, features: Tensor, mean: bool) -> Tensor:
-        if torch.compiler.is_exporting():
+        if exporting():
             return pool_neighbours(features, self.indices, mean)
         present = (self.indices >= 0).unsqueeze(-1)
         if mean:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
+from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
 
@@ -33,7 +34,7 @@ class GAM(nn.Module):
         chosen = farthest_points(level.points, self.centres)
         centres = gather(level.points, chosen)
         near = nearest(level.points, centres, self.neighbours)
-        if torch.compiler.is_exporting():
+        if exporting():
             grouped = group_affine(level.features, chosen, near, self.scale, self.shift, EPSILON)
             return Level(centres, grouped)
         own = gather(level.features, chosen).unsqueeze(-2)

@@ -1,0 +1,135 @@
+"""One training step (geometry, forward, backward, AdamW), against the same network in SpikingJelly.
+
+The peer gets SpikingJelly's multi-step neurons and torch's linear maps and batch norm. All else is
+shared: weights, surrogate, geometry, optimiser and, on a GPU, bfloat16 and the CUDA graph.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from spikingjelly.activation_based import neuron, surrogate
+from torch import Tensor, nn
+
+from benchmarks.measure import Call, Goal, Row, compare
+from p2s.models import LIF, Norm
+from p2s.training.recipe import Training, load_recipe
+from p2s.training.starting import starting_model
+from p2s.training.step import Descent, Replayed
+
+ON_CPU, ON_GPU = Goal("Training step, CPU", 1.5, 2), Goal("Training step, GPU", 2, 3)
+STEPS = {"cpu": 1, "cuda": 10}
+"""Steps to a timing. A GPU runs behind its host, and is waited for once."""
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    recipe: str
+    batch: int
+    device: str
+
+
+CASES = (
+    Case("StreamNet", "streamnet-modelnet40", 32, "cpu"),
+    Case("Small SpikeNet, T = 3", "spikenet-small-modelnet40", 8, "cpu"),
+    Case("StreamNet", "streamnet-modelnet40", 128, "cuda"),
+    Case("SpikeNet, T = 3", "spikenet-modelnet40", 32, "cuda"),
+)
+
+
+class JellyNeuron(nn.Module):
+    def __init__(self, ours: LIF) -> None:
+        super().__init__()
+        slope = surrogate.ATan(2 / ours.spread)
+        self.node = neuron.IFNode(
+            float(ours.threshold), 0.0, slope, detach_reset=True, step_mode="m"
+        )
+
+    def forward(self, current: Tensor) -> Tensor:
+        self.node.reset()
+        spikes = self.node(current)
+        self.node.reset()
+        return spikes
+
+
+class TorchNorm(nn.BatchNorm1d):
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values.flatten(0, -2)).view(values.shape)
+
+
+def in_spikingjelly(network: nn.Module) -> nn.Module:
+    network = copy.deepcopy(network)
+    for parent in list(network.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, LIF):
+                setattr(parent, name, JellyNeuron(child))
+            elif isinstance(child, Norm):
+                child.__class__ = TorchNorm
+            elif isinstance(child, nn.Linear):
+                child.__class__ = nn.Linear
+    return network
+
+
+def training_steps(network: nn.Module, case: Case, replayed: bool) -> tuple[Call, int]:
+    """A call that trains `network`, warmed up, and the most GPU memory that a step takes."""
+    on_gpu = case.device == "cuda"
+    clouds = torch.randn(case.batch, 1024, 3, device=case.device)
+    clouds = nn.functional.normalize(clouds, dim=-1) * torch.rand_like(clouds[:, :1])
+    rows = torch.arange(case.batch, device=case.device)
+
+    def loss(rows: Tensor) -> Tensor:
+        with torch.autocast(case.device, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+            return nn.functional.cross_entropy(network(clouds[rows]), rows % 40)
+
+    descent = Descent(network, loss, Training())
+    step = Replayed(descent) if replayed else descent
+
+    def call() -> None:
+        for _ in range(STEPS[case.device]):
+            step(rows)
+        if on_gpu:
+            torch.cuda.synchronize()
+
+    step(rows)
+    if not on_gpu:
+        return call, 0
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    step(rows)
+    return call, torch.cuda.max_memory_allocated() - held
+
+
+def contenders(case: Case) -> dict[str, tuple[Call, int]]:
+    recipe = load_recipe(case.recipe, ["network.surrogate=arctan"])
+    ours = starting_model(recipe, [str(index) for index in range(40)]).network.to(case.device)
+    on_gpu = case.device == "cuda"
+    peers = {
+        "SpikingJelly": (in_spikingjelly(ours), False),
+        "with torch.compile": (torch.compile(in_spikingjelly(ours), dynamic=False), False),
+    }
+    if on_gpu:
+        peers["with torch.compile and a CUDA graph"] = (peers["with torch.compile"][0], True)
+    entries = {"p2s": (ours, on_gpu), **peers}
+    return {
+        name: training_steps(each, case, replayed) for name, (each, replayed) in entries.items()
+    }
+
+
+def measure(case: Case, entries: dict[str, tuple[Call, int]]) -> Row:
+    def named(name: str) -> str:
+        return f"{name} ({entries[name][1] / 2**30:.2f} GiB)" if entries[name][1] else name
+
+    peers = {named(name): call for name, (call, _) in entries.items() if name != "p2s"}
+    goal = ON_GPU if case.device == "cuda" else ON_CPU
+    title = f"{case.title}, batch {case.batch}"
+    row = compare(goal, title, entries["p2s"][0], peers, items=STEPS[case.device])
+    return replace(row, ours=row.ours + named("p2s").removeprefix("p2s"))
+
+
+def rows(threads: int) -> Iterator[Row]:
+    torch.set_num_threads(threads)
+    for case in CASES:
+        if case.device == "cpu" or torch.cuda.is_available():
+            yield measure(case, contenders(case))
