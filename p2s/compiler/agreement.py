@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from p2s.compiler.drafts import ChipGraph, Fired
 from p2s.compiler.importers.swaps import Swap, swapped
-from p2s.compiler.lowering import ChipGraph, Fired
 from p2s.compiler.observe import Interpreter
 from p2s.compiler.source import Source
 from p2s.errors import CompileError

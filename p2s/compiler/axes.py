@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from p2s.compiler import operations as op
-from p2s.compiler.float_graph import FloatGraph, Operator
+from p2s.compiler.float_graph import FloatGraph
 from p2s.compiler.observe import Observed, varies
 from p2s.program.crossing import Layout
 
@@ -147,9 +147,7 @@ def inverse(dims: DimMap) -> DimMap:
 
 
 def find_axes(
-    graph: FloatGraph,
-    operations: Mapping[Operator, op.Operation | None],
-    seen: Mapping[str, Observed],
+    graph: FloatGraph, operations: op.Operations, seen: Mapping[str, Observed]
 ) -> dict[str, Axes]:
     """A best guess for every tensor. Placement checks it, so a wrong one costs only speed."""
     ties: dict[str, list[tuple[str, DimMap]]] = defaultdict(list)

@@ -1,17 +1,14 @@
 """Which tensors hold whole numbers that are made from spikes."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from p2s.compiler import operations as op
-from p2s.compiler.float_graph import FloatGraph, Operator
+from p2s.compiler.float_graph import FloatGraph
 
-Operations = Mapping[Operator, op.Operation | None]
 _COPIES = op.Reshape | op.Transpose | op.Selection | op.Concat | op.Delay
 
 
-def find_bounds(graph: FloatGraph, operations: Operations) -> dict[str, tuple[int, int]]:
+def find_bounds(graph: FloatGraph, operations: op.Operations) -> dict[str, tuple[int, int]]:
     """The range of each tensor that is a small integer."""
     bounds: dict[str, tuple[int, int]] = {}
     for operator, operation in operations.items():
@@ -37,7 +34,7 @@ def find_bounds(graph: FloatGraph, operations: Operations) -> dict[str, tuple[in
     return bounds
 
 
-def find_whole(graph: FloatGraph, operations: Operations, small: set[str]) -> set[str]:
+def find_whole(graph: FloatGraph, operations: op.Operations, small: set[str]) -> set[str]:
     """The `small` integers, and counts of them."""
     whole = set(small)
     for operator, operation in operations.items():

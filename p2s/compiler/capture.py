@@ -6,7 +6,7 @@ import logging
 import re
 import warnings
 from ast import literal_eval
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ def capture(module: torch.nn.Module, example: Sequence[np.ndarray], batched: boo
     constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
     operators = []
     for operator in map(_operator, graph.node):
+        _refuse_randomness(operator, constants)
         if operator.is_kernel or not set(filter(None, operator.inputs)) <= set(constants):
             operators.append(operator)
         else:
@@ -92,19 +93,20 @@ def _small_constants_kept(model: ir.Model) -> Iterator[None]:
     """Hides the likes of `x + 1e-8` and `x * 1.000001`, which the optimiser takes for `x`."""
     onnxscript.optimizer.inline(model)
     onnxscript.optimizer.fold_constants(model)
-    hidden = {
-        node: node.op_type
-        for node in model.graph
-        if node.op_type in _NEUTRAL
-        for operand in node.inputs
-        if operand is not None and operand.const_value is not None and operand.const_value.size == 1
-        if 0 < abs(operand.const_value.numpy().item() - _NEUTRAL[node.op_type]) < 1e-4
-    }
+    hidden = {node: node.op_type for node in model.graph if _is_nearly_neutral(node)}
     for node in hidden:
         node.op_type = f"Hidden{node.op_type}"
     yield
     for node, op_type in hidden.items():
         node.op_type = op_type
+
+
+def _is_nearly_neutral(node: ir.Node) -> bool:
+    if node.op_type not in _NEUTRAL:
+        return False
+    constants = (each.const_value for each in node.inputs if each is not None)
+    numbers = (each.numpy().item() for each in constants if each is not None and each.size == 1)
+    return any(0 < abs(each - _NEUTRAL[node.op_type]) < 1e-4 for each in numbers)
 
 
 def _opaque(kernel: Any) -> Callable[..., Any]:
@@ -137,14 +139,19 @@ def _operator(node: onnx.NodeProto) -> Operator:
     node.ClearField("doc_string")
     if node.domain == KERNEL_DOMAIN and node.op_type not in KERNELS:
         raise CompileError(f"{module}: p2s::{node.op_type} is not one of the p2s kernels")
-    if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-        raise CompileError(
-            f"{module or 'the model'} draws random numbers, and so gives a new output at each "
-            "call; use fixed values in evaluation mode, such as p2s.models.farthest_points"
-        )
     if any(each.type == onnx.AttributeProto.GRAPH for each in node.attribute):
         raise CompileError(f"{module or 'the model'}: branches or loops on its data; unroll that")
     return Operator(node, module)
+
+
+def _refuse_randomness(operator: Operator, constants: Mapping[str, np.ndarray]) -> None:
+    drops = operator.type == "Dropout" and any(map(constants.get, operator.inputs[2:]))
+    if drops or operator.type.startswith(("Random", "Bernoulli", "Multinomial")):
+        raise CompileError(
+            f"{operator.module or 'the model'} draws random numbers, and so gives a new output at "
+            "each call; give dropout training=self.training, and sample with "
+            "p2s.models.farthest_points"
+        )
 
 
 @contextlib.contextmanager

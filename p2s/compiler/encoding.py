@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from p2s.compiler.drafts import Fired
 from p2s.compiler.forms import Form
-from p2s.compiler.lowering import Fired
 from p2s.compiler.operations import FixedNeurons
 from p2s.hw_profiles.schema import Arithmetic
 

@@ -63,6 +63,9 @@ class FloatGraph:
         """The operator's inputs that are not constant."""
         return tuple(name for name in operator.inputs if name and name not in self.constants)
 
+    def is_used(self, tensor: str) -> bool:
+        return tensor == self.output or bool(self.consumers[tensor])
+
     @cached_property
     def consumers(self) -> Mapping[str, list[Operator]]:
         consumers = defaultdict(list)

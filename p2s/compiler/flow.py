@@ -5,7 +5,6 @@ from types import UnionType
 
 from p2s.compiler import operations as op
 from p2s.compiler.axes import Axes
-from p2s.compiler.bounds import Operations
 from p2s.compiler.float_graph import Operator
 from p2s.compiler.operands import reduction
 
@@ -17,7 +16,10 @@ class Flow:
     """Sets of tensors. One `feeds` what it reaches by way of passing operations alone."""
 
     def __init__(
-        self, operations: Operations, axes: Mapping[str, Axes], unknown_neurons: Container[Operator]
+        self,
+        operations: op.Operations,
+        axes: Mapping[str, Axes],
+        unknown_neurons: Container[Operator],
     ) -> None:
         self._operations, self._axes = operations, axes
         self.after_neurons: set[str] = set()

@@ -10,6 +10,7 @@ from onnx import helper
 from p2s.compiler import operations as op
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed, varies
+from p2s.compiler.recognition import describe
 from p2s.compiler.schedule import needed_for
 from p2s.program.crossing import Layout, Receive, Send
 from p2s.program.graph import is_graded
@@ -143,7 +144,7 @@ class _Fusion:
         return norm
 
     def _describe(self, operator: Operator) -> op.Operation | None:
-        return op.describe(operator, self._graph, self._seen)
+        return describe(operator, self._graph, self._seen)
 
     def _host_uses(self, tensor: str) -> bool:
         """Whether the host needs the values for more than reshaping and sending them."""

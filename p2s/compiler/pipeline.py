@@ -17,7 +17,7 @@ from p2s.compiler.importers.netx import import_net, is_net
 from p2s.compiler.importers.swaps import swapped
 from p2s.compiler.lowering import lower
 from p2s.compiler.observe import Interpreter, observe
-from p2s.compiler.placement import place
+from p2s.compiler.placement_rules import place
 from p2s.compiler.quantise import quantise
 from p2s.compiler.raster_inputs import guard_rasters
 from p2s.compiler.reductions import split_reductions

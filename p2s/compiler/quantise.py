@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from p2s.compiler.drafts import Delayed, Draft, Fired, Pooled, Sent, Summed
 from p2s.compiler.encoding import exact_synapse, is_memoryless, reach, rounded_synapse
-from p2s.compiler.lowering import Delayed, Draft, Fired, Pooled, Sent, Summed
 from p2s.compiler.scales import choose_scales
+from p2s.compiler.stuck_neurons import unwire_stuck_neurons
 from p2s.errors import CompileError
 from p2s.hw_profiles.schema import Arithmetic
 from p2s.program.arithmetic import DECAY_UNITY, signed_limit
@@ -28,6 +29,7 @@ class Quantised:
 
 
 def quantise(drafts: Mapping[str, Draft], limits: Arithmetic) -> Quantised:
+    drafts = unwire_stuck_neurons(drafts)
     input_scales = choose_scales(drafts, limits)
     done = Quantised({}, {}, {})
     for name, draft in drafts.items():

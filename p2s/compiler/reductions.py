@@ -10,11 +10,12 @@ from p2s.compiler import operations as op
 from p2s.compiler.axes import find_axes
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed
+from p2s.compiler.recognition import describe_all
 
 
 def split_reductions(graph: FloatGraph, seen: Mapping[str, Observed]) -> FloatGraph | None:
     """The graph with each such reduction as two, the one over time last. None if it has none."""
-    operations = {operator: op.describe(operator, graph, seen) for operator in graph.operators}
+    operations = describe_all(graph, seen)
     axes = find_axes(graph, operations, seen)
     operators, constants = [], {}
     for operator, operation in operations.items():

@@ -8,8 +8,8 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
+from p2s.compiler.drafts import ChipGraph, Sent
 from p2s.compiler.float_graph import FloatGraph
-from p2s.compiler.lowering import ChipGraph, Sent
 from p2s.compiler.observe import typical
 from p2s.compiler.placement import RESENT
 from p2s.compiler.quantise import Quantised

@@ -124,8 +124,13 @@ def as_sample(inputs: Any) -> Sample:
     tensors: Sequence[Any] = inputs if isinstance(inputs, tuple | list) else (inputs,)
     if not tensors or not all(isinstance(each, torch.Tensor | np.ndarray) for each in tensors):
         raise ModelError("an example must be a tensor, or a tuple of tensors")
-    arrays = (each if isinstance(each, np.ndarray) else each.numpy(force=True) for each in tensors)
-    return tuple(each.astype(np.float32) if each.dtype.kind == "f" else each for each in arrays)
+    return tuple(map(_as_array, tensors))
+
+
+def _as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.is_floating_point() else values).numpy(force=True)
+    return values.astype(np.float32) if values.dtype.kind == "f" else values
 
 
 def _some(batch: np.ndarray) -> np.ndarray:
