@@ -15,7 +15,6 @@ from p2s.models.geometry import farthest_points, gather, nearest
 from p2s.models.layers import LinearNorm, Norm, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
-from p2s.models.opaque import exporting
 from p2s.models.surrogates import SurrogateName
 
 THINNEST = 0.01
@@ -157,7 +156,7 @@ class Shortcut(nn.Module):
 
 def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) -> Tensor:
     """[B, M, 15 + 10·radii]: each centre, the cloud's extent and spread, and the shape nearby."""
-    if exporting():
+    if points.is_cpu and points.dtype == torch.float32 and not points.requires_grad:
         return torch.ops.p2s.describe_patches(points, centres, torch.tensor(radii))
     with torch.autocast(points.device.type, enabled=False):
         powers = torch.cat([torch.ones_like(points[..., :1]), points, _products(points)], -1)
