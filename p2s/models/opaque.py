@@ -23,3 +23,8 @@ def opaque(name: str) -> Any:
     """A decorator. `name` is that of the operator's kernel in `p2s.program.kernels`."""
     require_recent_torch()
     return torch.library.custom_op(f"p2s::{name}", mutates_args=())
+
+
+def exporting() -> bool:
+    """Whether the compiler is capturing. Some torch releases also say so under torch.compile."""
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
