@@ -41,6 +41,11 @@ def spoiled_shapes(folder: str) -> Iterator[Trial]:
     dataset = open_dataset(folder, "modelnet40")
     test = prepare_split(dataset, dataset.test, Preprocessing())
     answers = [(dataset.classes[label],) for label in test.labels]
+    random = np.random.default_rng(0)
+    shuffled = np.stack([random.permutation(cloud) for cloud in test.clouds])
+    units = 10 ** random.uniform(-2, 3, (len(shuffled), 1, 1))
+    places = random.uniform(-100, 100, (len(shuffled), 1, 3))
+    yield "Shuffled, moved and scaled", (shuffled + places) * units, answers
     for title, settings in SPOILED.items():
         torch.manual_seed(0)
         tensors = torch.from_numpy(test.clouds), torch.from_numpy(test.labels)
