@@ -76,7 +76,7 @@ class RandomModule(nn.Module):
         return self.dice.choice(gates)(mask, spikes)
 
     def pool(self, spikes, other):
-        dims = [self.order.index(axis) for axis in self.dice.choice(["n", "n", "bn", "c", "nc"])]
+        dims = [self.order.index(axis) for axis in self.dice.choice(["n", "b", "bn", "c", "nc"])]
         reduce = self.dice.choice([torch.amax, torch.sum, torch.mean])
         return self.plain(reduce(self.plain(spikes, other), dims, keepdim=True), other)
 

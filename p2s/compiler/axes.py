@@ -1,19 +1,15 @@
-"""Finding the time and channel axes of each tensor, whatever reshapes the model does.
+"""Where the steps, rows and channels lie in a tensor.
 
-An axis is known by its stride in memory, which a reshape leaves alone. Neurons tell where time is
-and linear maps where the channels are; the rest follows along the graph. All else is rows.
+An axis is known by its stride in memory, which a reshape leaves alone.
 """
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from p2s.compiler import operations as op
-from p2s.compiler.float_graph import FloatGraph
-from p2s.compiler.observe import Observed, varies
+from p2s.compiler.observe import varies
 from p2s.program.crossing import Layout
 
 Shape = tuple[int, ...]
@@ -53,11 +49,15 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Axes:
-    """A tensor seen as steps × rows × channels. Rows keep their order in memory."""
+    """A tensor seen as steps × rows × channels.
+
+    Rows keep their order in memory, except that the axis `last` becomes the innermost.
+    """
 
     shape: Shape
     time: Axis | None
     channel: Axis | None
+    last: Axis | None = None
 
     @property
     def steps(self) -> int:
@@ -75,9 +75,7 @@ class Axes:
     def valid(self) -> bool:
         """Whether the axes split the tensor evenly, with at most one size that varies."""
         cuts = self._cuts(with_dims=True)
-        apart = not (self.time and self.channel) or (
-            self.time.stride >= self.channel.span or self.channel.stride >= self.time.span
-        )
+        apart = all(inner.span <= outer.stride for inner, outer in pairwise(sorted(self._named)))
         return (
             apart
             and all(self.shape)
@@ -89,10 +87,14 @@ class Axes:
     @property
     def row_axes(self) -> list[Axis]:
         """The rows in pieces that each lie in one dimension, outermost first."""
-        pieces = self._pieces(with_dims=True)
-        return [
-            each for each in pieces if not (each.within(self.time) or each.within(self.channel))
-        ]
+        return self._rows(self._pieces(with_dims=True))
+
+    def ending_in(self, axis: Axis | None) -> "Axes":
+        """With `axis` as the innermost of the rows, if it is rows and is not that already."""
+        moved = replace(self, last=axis)
+        if not moved.valid or (rows := moved.row_axes) == sorted(rows, reverse=True):
+            return self
+        return moved
 
     def with_channels(self, channels: int) -> "Axes":
         """A plain [steps, rows, channels] tensor with this one's steps and rows."""
@@ -104,8 +106,7 @@ class Axes:
         sizes = [piece.size for piece in pieces] + [1, 1]  # spares for an absent time or channel
         time = pieces.index(self.time) if self.time else len(pieces)
         channel = pieces.index(self.channel) if self.channel else len(pieces) + 1
-        rows = [index for index, piece in enumerate(pieces) if index not in (time, channel)]
-        order = [time, *rows, channel]
+        order = [time, *map(pieces.index, self._rows(pieces)), channel]
         kept = sorted(order)
         return Layout(
             tuple(-1 if varies(size) else size for size in self.shape),
@@ -113,9 +114,17 @@ class Axes:
             tuple(kept.index(index) for index in order),
         )
 
+    @property
+    def _named(self) -> list[Axis]:
+        return [axis for axis in (self.time, self.channel, self.last) if axis]
+
+    def _rows(self, pieces: list[Axis]) -> list[Axis]:
+        rows = (e for e in pieces if not (e.within(self.time) or e.within(self.channel)))
+        return sorted(rows, key=lambda each: each.within(self.last))
+
     def _cuts(self, with_dims: bool) -> list[int]:
         cuts = {1, math.prod(self.shape)}
-        cuts.update(*((axis.stride, axis.span) for axis in (self.time, self.channel) if axis))
+        cuts.update(*((axis.stride, axis.span) for axis in self._named))
         if with_dims:
             cuts.update(math.prod(self.shape[dim:]) for dim in range(len(self.shape)))
         return sorted(cuts, reverse=True)
@@ -144,55 +153,3 @@ def dim_map(operation: op.Operation | None, operand: Shape, result: Shape) -> Di
 
 def inverse(dims: DimMap) -> DimMap:
     return None if dims is None else {after: before for before, after in dims.items()}
-
-
-def find_axes(
-    graph: FloatGraph, operations: op.Operations, seen: Mapping[str, Observed]
-) -> dict[str, Axes]:
-    """A best guess for every tensor. Placement checks it, so a wrong one costs only speed."""
-    ties: dict[str, list[tuple[str, DimMap]]] = defaultdict(list)
-    times: dict[str, Axis | None] = {}
-    channels: dict[str, Axis | None] = {}
-    joins: list[tuple[int, list[str]]] = []
-    for operator, operation in operations.items():
-        if operation is None or isinstance(operation, op.Selection):
-            continue
-        result, operands = operator.outputs[0], op.data_operands(graph, operator, operation)
-        for name in operands:
-            dims = dim_map(operation, seen[name].shape, seen[result].shape)
-            ties[name].append((result, dims))
-            ties[result].append((name, inverse(dims)))
-        for name in (result, *operands):
-            if isinstance(operation, op.Timed):
-                times.setdefault(name, Axis.of(seen[name].shape, 0))
-            elif isinstance(operation, op.Linear):
-                channels.setdefault(name, Axis.of(seen[name].shape, operation.dim))
-        if isinstance(operation, op.Concat):
-            joins.append((operation.dim, [result, *operands]))
-
-    _spread(times, ties, seen)
-    _spread(channels, ties, seen)
-    for dim, names in joins:  # channels that are joined change in number, so no tie carries them
-        wholes = {name: Axis.of(seen[name].shape, dim) for name in names}
-        if any(whole and channels.get(name) == whole for name, whole in wholes.items()):
-            channels = wholes | channels
-            _spread(channels, ties, seen)
-    return {
-        name: Axes(each.shape, times.get(name), channels.get(name)) for name, each in seen.items()
-    }
-
-
-def _spread(
-    known: dict[str, Axis | None],
-    ties: Mapping[str, list[tuple[str, DimMap]]],
-    seen: Mapping[str, Observed],
-) -> None:
-    waiting = deque(known)
-    while waiting:
-        name = waiting.popleft()
-        for other, dims in ties[name]:
-            axis = known[name]
-            carried = axis and axis.carried(seen[name].shape, seen[other].shape, dims)
-            if carried and other not in known:
-                known[other] = carried
-                waiting.append(other)

@@ -113,11 +113,12 @@ class _Builder:
             if not isinstance(self.placement.operations[maker], op.Reshape):
                 break
             tensor = maker.inputs[0]
-        key = (tensor, operand.axes.time, operand.axes.channel, operand.repeat, result.steps)
+        axes = operand.axes
+        key = (tensor, axes.time, axes.channel, axes.last, operand.repeat, result.steps)
         if key not in self._sent:
             sent = Sent(
                 self._unique(f"{(maker and maker.module) or name}.sent"),
-                result.with_channels(operand.axes.channels),
+                result.with_channels(axes.channels),
                 replace(operand, tensor=tensor),
                 self.placement.bounds.get(tensor),
                 self.seen[tensor].peak,

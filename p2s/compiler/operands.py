@@ -1,6 +1,7 @@
 """How an operator's operands line up with its result, as steps × rows × channels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +38,8 @@ def needed_axes(operation: op.Operation, shape: Shape, result: Axes) -> tuple[Ax
         if result.channel != Axis.of(result.shape, operation.dim):
             return None
         channel = Axis.of(shape, operation.dim)
-    axes = Axes(shape, carried(result.time), channel)
-
-    rows = [carried(axis) for axis in result.row_axes]
-    strides = [axis.stride for axis in rows if axis]
-    in_order = all(rows[: len(strides)]) and strides == sorted(strides, reverse=True)
-    repeat = math.prod(axis.size for axis in result.row_axes[len(strides) :])
-    fits = axes.valid and in_order and not varies(repeat) and axes.rows * repeat == result.rows
-    return (axes, repeat) if fits else None
+    axes, repeat = _with_rows(Axes(shape, carried(result.time), channel), result, carried)
+    return (axes, repeat) if axes and axes.valid and axes.rows * repeat == result.rows else None
 
 
 def reduction(operation: op.Reduce, operand: Axes, result: Axes) -> tuple[int, bool] | None:
@@ -54,16 +49,27 @@ def reduction(operation: op.Reduce, operand: Axes, result: Axes) -> tuple[int, b
     def carried(axis: Axis | None) -> Axis | None:
         return axis and axis.carried(operand.shape, result.shape, dims)
 
-    kept = [bool(carried(axis)) for axis in operand.row_axes]
-    run = math.prod(axis.size for axis in operand.row_axes[sum(kept) :])
-    consistent = (
-        result == Axes(result.shape, carried(operand.time), carried(operand.channel))
-        and result.steps == operand.steps
-        and result.rows * run == operand.rows
-    )
-    if not consistent or not all(kept[: sum(kept)]) or varies(run):
+    plain = Axes(result.shape, carried(operand.time), carried(operand.channel))
+    axes, run = _with_rows(plain, operand, carried)
+    if result != axes or result.steps != operand.steps or result.rows * run != operand.rows:
         return None
     return run, result.channels != operand.channels
+
+
+def _with_rows(
+    axes: Axes, full: Axes, carried: Callable[[Axis], Axis | None]
+) -> tuple[Axes | None, int]:
+    """`axes` with its rows in the order of `full`'s, and how many of those there are for each.
+
+    It may lack only the innermost of them, and only a fixed number.
+    """
+    rows = [carried(axis) for axis in full.row_axes]
+    kept = [axis for axis in rows if axis]
+    run = math.prod(axis.size for axis in full.row_axes[len(kept) :])
+    axes = axes.ending_in(kept[-1] if kept else None)
+    unmoved = kept[:-1] if axes.last else kept
+    in_order = rows[: len(kept)] == kept and unmoved == sorted(unmoved, reverse=True)
+    return axes if in_order and not varies(run) else None, run
 
 
 def per_channel(constant: np.ndarray, axes: Axes) -> np.ndarray | None:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from p2s.compiler import operations as op
-from p2s.compiler.axes import Axes, Axis, find_axes
+from p2s.compiler.axes import Axes, Axis
+from p2s.compiler.axis_search import find_axes
 from p2s.compiler.bounds import find_bounds, find_whole
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.flow import Flow

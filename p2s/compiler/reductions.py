@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper
 
 from p2s.compiler import operations as op
-from p2s.compiler.axes import find_axes
+from p2s.compiler.axis_search import find_axes
 from p2s.compiler.float_graph import FloatGraph, Operator
 from p2s.compiler.observe import Observed
 from p2s.compiler.recognition import describe_all

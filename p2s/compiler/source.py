@@ -124,7 +124,12 @@ def as_sample(inputs: Any) -> Sample:
     tensors: Sequence[Any] = inputs if isinstance(inputs, tuple | list) else (inputs,)
     if not tensors or not all(isinstance(each, torch.Tensor | np.ndarray) for each in tensors):
         raise ModelError("an example must be a tensor, or a tuple of tensors")
-    return tuple(map(_as_array, tensors))
+    arrays = tuple(map(_as_array, tensors))
+    if not all(each.dtype.kind in "biuf" and each.size for each in arrays):
+        raise ModelError("an example must hold real numbers, and at least one")
+    if not all(np.isfinite(each).all() for each in arrays):
+        raise ModelError("the example or a calibration input holds NaN or infinity")
+    return arrays
 
 
 def _as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:

@@ -26,21 +26,38 @@ def test_a_layout_moves_time_first_and_channels_last_and_back(case):
 
 
 @given(tensors(), st.data())
-def test_a_transpose_is_accepted_exactly_when_the_chip_would_see_no_change(case, data):
+def test_one_row_axis_can_become_the_innermost(case, data):
+    tensor, axes, time, channel = case
+    if rows := sorted(set(range(tensor.ndim)) - {time, channel}):
+        last = data.draw(st.sampled_from(rows))
+        layout = axes.ending_in(Axis.of(tensor.shape, last)).layout()
+        wanted = np.moveaxis(tensor, (time, last, channel), (0, -2, -1))
+        np.testing.assert_array_equal(layout.to_chip(tensor).ravel(), wanted.ravel())
+        np.testing.assert_array_equal(layout.to_host(layout.to_chip(tensor)), tensor)
+
+
+def with_any_last(axes, data):
+    return axes.ending_in(data.draw(st.sampled_from([None, *axes.row_axes])))
+
+
+@given(tensors(), st.data())
+def test_a_transpose_is_accepted_only_when_the_chip_would_see_no_change(case, data):
     result, axes, time, channel = case
+    axes = with_any_last(axes, data)
     order = tuple(data.draw(st.permutations(range(result.ndim))))
     operand = result.transpose(np.argsort(order))
     moved = np.moveaxis(operand, (order[time], order[channel]), (0, -1))
-    unchanged = np.array_equal(moved.ravel(), axes.layout().to_chip(result).ravel())
+    wanted = axes.layout().to_chip(result)
     needed = needed_axes(op.Transpose(order), operand.shape, axes)
-    assert bool(needed) == unchanged
     if needed:
-        np.testing.assert_array_equal(needed[0].layout().to_chip(operand).ravel(), moved.ravel())
+        np.testing.assert_array_equal(needed[0].layout().to_chip(operand), wanted)
+    else:
+        assert not np.array_equal(moved.ravel(), wanted.ravel())
 
 
 @given(tensors(), st.data())
 def test_an_accepted_broadcast_sends_what_numpy_would_use(case, data):
-    result, axes, _, _ = case
+    result, axes = case[0], with_any_last(case[1], data)
     operand = result[tuple(slice(data.draw(st.sampled_from([1, None]))) for _ in result.shape)]
     if needed := needed_axes(op.Add(1), operand.shape, axes):
         wanted = axes.layout().to_chip(np.broadcast_to(operand, result.shape))

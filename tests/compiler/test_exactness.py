@@ -32,6 +32,7 @@ def assert_exact(module, shape):
         scores = session.run(values).scores
     assert program.chip_stages and scores.std() > 0
     np.testing.assert_array_equal(scores, module(values).detach())
+    return program
 
 
 @pytest.mark.parametrize("seed", [0, 2, 5, 13, 20])
@@ -78,3 +79,12 @@ def test_dropout_that_ignores_evaluation_mode_is_refused():
     module = Written(lambda first, second, spikes: nn.functional.dropout(first(spikes), 0.01))
     with pytest.raises(CompileError, match=r"draws random numbers.*training=self\.training"):
         p2s.compile(module, example=eighths(2, 4, 8).bfloat16())
+
+
+def test_neighbours_are_pooled_on_the_chip_wherever_their_axis_lies():
+    def as_in_pointnet2(first, second, spikes):
+        mixed = first(spikes).permute(0, 1, 4, 3, 2)  # [T, B, C, neighbours, centres]
+        return second(fire(mixed).max(3)[0].max(3)[0])
+
+    program = assert_exact(Written(as_in_pointnet2), (2, 3, 3, 3, 8))
+    assert len(program.chip_stages) == 1

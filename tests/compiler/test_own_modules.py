@@ -170,3 +170,9 @@ def test_what_p2s_cannot_make_spiking_is_named():
     program = p2s.compile(nn.Sequential(ByHand(), nn.Linear(3, 2)), example=example)
     assert any(node.name == "0" and "p2s.models.IF" in node.reason for node in program.host_nodes)
     assert "Nothing runs on the chip" in compile_report(program).record()["warnings"][0]
+
+
+@pytest.mark.parametrize("example", [np.full(3, np.nan), np.zeros((0, 3)), np.array(["a"])])
+def test_an_example_without_finite_numbers_is_refused(example):
+    with pytest.raises(ModelError, match="example"):
+        p2s.compile(IF(), example=example)
