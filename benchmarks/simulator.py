@@ -28,28 +28,29 @@ def rows(threads: int) -> Iterator[Row]:
             expected = session.run(points).scores
             calls = race({"p2s": partial(session.run, many)}, _ROUNDS)["p2s"]
         lava = {
-            f"Lava, {lanes or 'default'} lanes": _in_lava(program, points, lanes, expected)
+            _name(lanes): _in_lava(program, points, expected, lanes, 1 + _ROUNDS)[1:]
             for lanes in choices
         }
         case = f"{workload.title}, Lava in batches of {batch}"
         yield against_fastest(AGAINST_LAVA, case, [s / len(many) for s in calls], lava)
-        if workload is workloads.STREAMNET:
-            by_row = {"one lane": _in_lava(program, points, 1, expected, rounds=1)}
-            yield against_fastest(LANES, case, lava["Lava, default lanes"][:1], by_row)
+        if workload is workloads.STREAMNET:  # one lane is too slow to run more than once
+            pair = program, points[:2], expected[:2]
+            ours, by_row = _in_lava(*pair, None, calls=2)[1:], _in_lava(*pair, 1, calls=1)
+            case = f"{workload.title}, batch 2; one lane includes Lava's start"
+            yield against_fastest(LANES, case, ours, {"one lane": by_row})
+
+
+def _name(lanes: int | None) -> str:
+    return f"Lava, {lanes or 'default'} lanes"
 
 
 def _in_lava(
-    program: p2s.Program,
-    points: np.ndarray,
-    lanes: int | None,
-    expected: np.ndarray,
-    rounds: int = _ROUNDS,
+    program: p2s.Program, points: np.ndarray, expected: np.ndarray, lanes: int | None, calls: int
 ) -> list[float]:
-    """Seconds a cloud on the wall clock, since the work is done in Lava's own processes."""
+    """Seconds a cloud for each call, on the wall clock. The first call also starts Lava."""
     seconds = []
     with p2s.Session(program, "lava", lanes=lanes) as session:
-        session.run(points[:1] if lanes == 1 else points)  # the first batch decides the lanes
-        for _ in range(rounds):
+        for _ in range(calls):
             started = time.perf_counter()
             scores = session.run(points).scores
             seconds.append((time.perf_counter() - started) / len(points))
