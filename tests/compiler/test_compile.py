@@ -195,7 +195,7 @@ class Branching(nn.Module):
         (nn.Linear(3, 4), None, ModelError, "pass example="),
         (nn.Linear(3, 4), "points", ModelError, "must be a tensor"),
         (nn.Linear(3, 4), torch.ones(2, 5), CompileError, "cannot trace Linear"),
-        (nn.Linear(3, 4), torch.full((2, 3), torch.nan), CompileError, "NaN"),
+        (nn.Threshold(0, torch.nan), -torch.ones(2, 3), CompileError, "gives NaN"),
         (Branching(), torch.ones(2, 3), CompileError, "cannot trace Branching"),
         (Noisy(), torch.ones(20, 30), CompileError, "new output at each call"),
     ],
