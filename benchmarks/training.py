@@ -1,7 +1,8 @@
 """One training step (geometry, forward, backward, AdamW), against the same network in SpikingJelly.
 
 The peer gets SpikingJelly's multi-step neurons and torch's linear maps and batch norm. All else is
-shared: weights, surrogate, geometry, optimiser and, on a GPU, bfloat16 and the CUDA graph.
+shared: weights, surrogate, geometry, optimiser, the allocator's settings and, on a GPU, bfloat16
+and the CUDA graph.
 """
 
 import copy
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from benchmarks.measure import Call, Goal, Row, compare
 from p2s.models import LIF, Norm
+from p2s.training.memory import reusing_memory
 from p2s.training.recipe import Training, load_recipe
 from p2s.training.starting import starting_model
 from p2s.training.step import Descent, Replayed
@@ -132,4 +134,6 @@ def rows(threads: int) -> Iterator[Row]:
     torch.set_num_threads(threads)
     for case in CASES:
         if case.device == "cpu" or torch.cuda.is_available():
-            yield measure(case, contenders(case))
+            with reusing_memory():
+                row = measure(case, contenders(case))
+            yield row

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p2s.cli.common import check_outputs, emit, json_option, progress
-from p2s.errors import ModelError
+from p2s.errors import ModelError, OutputError
 
 if TYPE_CHECKING:
     from p2s.models.checkpoint import Model
@@ -19,9 +19,19 @@ if TYPE_CHECKING:
 LINE_SECONDS = 5.0
 """Quick epochs do not each get a line; the log file has them all."""
 
+DEFAULT_OUTPUT = "model.pt"
+
+
+def _output_or_default(context: click.Context, option: click.Parameter, output: str | None) -> str:
+    """A model may hold days of training, so only one that is named is replaced."""
+    if output is None and Path(DEFAULT_OUTPUT).exists():
+        raise OutputError(f"{DEFAULT_OUTPUT} exists; name a file to write or replace with -o")
+    return DEFAULT_OUTPUT if output is None else output
+
+
 output_option = click.option(
-    "-o", "--output", default="model.pt", show_default=True, type=click.Path(dir_okay=False),
-    help="The model file to write.",
+    "-o", "--output", type=click.Path(dir_okay=False), callback=_output_or_default,
+    help=f"The model file to write.  [default: {DEFAULT_OUTPUT}, unless it exists]",
 )  # fmt: skip
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE",

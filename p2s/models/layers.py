@@ -51,12 +51,19 @@ class LinearNorm(nn.Module):
         self.linear = _Linear(inputs, outputs, bias=False)
         self.norm: Any = Norm(outputs, bias)  # None once folded
 
-    def forward(self, values: Tensor, then: nn.Module | None = None) -> Tensor:
-        """`layer(x, neuron)` equals `neuron(layer(x))`, and trains faster in less memory."""
+    def forward(self, values: Tensor, then: nn.Module | Tensor | None = None) -> Tensor:
+        """`layer(x, neuron)` is `neuron(layer(x))`, and `layer(x, shortcut)` adds that tensor.
+
+        Both train faster that way, and in less memory.
+        """
         mixed = self.linear(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
         if isinstance(then, LIF):
             return then(mixed, self.norm)
+        if isinstance(then, Tensor) and self.norm and fused.adds(mixed, self.norm, then):
+            return fused.norm_add(mixed, self.norm, then)
         normed = mixed if self.norm is None else self.norm(mixed)
+        if isinstance(then, Tensor):
+            return then + normed
         return normed if then is None else then(normed)
 
     @torch.no_grad()

@@ -27,11 +27,16 @@ class RunFiles:
     """`identity` holds all that must stay the same for a run to continue exactly."""
 
     def __init__(self, output: PathLike, identity: dict[str, Any]) -> None:
-        self.identity = identity
+        self.output, self.identity = Path(output), identity
         self.state_path, self.log_path = Path(f"{output}.resume"), Path(f"{output}.csv")
 
     def load(self, resume: bool) -> State:
         if not self.state_path.exists():
+            if resume and self.output.exists():
+                raise ModelError(
+                    f"{self.output} is finished, so there is nothing to resume; "
+                    "choose another output, or leave out --resume to replace it"
+                )
             return State()
         if not resume:
             raise ModelError(

@@ -23,6 +23,7 @@ from p2s.training import chip
 from p2s.training.augment import augment
 from p2s.training.batches import Batches, validate
 from p2s.training.datasets import Dataset, Split, open_dataset, training_splits
+from p2s.training.memory import reusing_memory
 from p2s.training.objective import Objective
 from p2s.training.processes import Group, join
 from p2s.training.recipe import Recipe, Training
@@ -52,7 +53,7 @@ def train(
     _check_task(recipe, model, dataset)
     data = recipe.data
     splits = training_splits(dataset, recipe.preprocessing, data.validation, limit=data.limit)
-    with join(device) as group:
+    with join(device) as group, reusing_memory():
         return Trainer(recipe, model, splits, group, output, watch).run(resume)
 
 

@@ -7,6 +7,10 @@ import torch
 from devices import every_device, needs_gpu
 
 from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
+from p2s.models.fused.groups import Maximum
+from p2s.models.spikenet import SpikeNetConfig
+from p2s.models.spikenet.blocks import Residual
+from p2s.models.spikenet.encoder import GAM, Level
 
 NEURONS = {
     "slayer": IF(),
@@ -54,6 +58,48 @@ def test_norm_and_neuron(neuron, shape, normed, device):
 @pytest.mark.parametrize("shape", [(2, 5), (3, 200, 130)])
 def test_norm_alone(shape, device):
     compare(lambda values, norm: norm(values), shape, device, normed=True)
+
+
+def compare_modules(module, call, values):
+    """Outputs and all gradients."""
+    outcomes = []
+    for dtype in (torch.float32, torch.float64):
+        twin, given = copy.deepcopy(module).to(dtype), values.to(dtype, copy=True).requires_grad_()
+        output = call(twin, given)
+        output.backward(torch.randn(output.shape, generator=torch.manual_seed(1)).to(output))
+        grads = [each.grad for each in (given, *twin.parameters())]
+        outcomes.append([each.detach().cpu().double() for each in (output, *grads)])
+    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=2e-4)
+
+
+@every_device
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_shortcut_added_by_the_norm(depth, device):
+    torch.manual_seed(0)
+    block, values = Residual(SpikeNetConfig(), 37, depth), torch.randn(3, 2, 50, 37)
+    compare_modules(block.to(device), lambda block, values: block(values), values.to(device))
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 5), (3, 2, 40, 37)])
+def test_grouping(shape):
+    torch.manual_seed(0)
+    group, points = GAM(shape[-1], 9, 6), torch.randn(2, 40, 3)
+    for parameter in group.parameters():
+        torch.nn.init.normal_(parameter)
+    compare_modules(group, lambda gam, x: gam(Level(points, x)).features, torch.randn(shape) + 3)
+
+
+def test_grouping_equal_features_has_a_finite_gradient():
+    features = torch.ones(1, 20, 4, requires_grad=True)
+    GAM(4, 5, 3)(Level(torch.randn(1, 20, 3), features)).features.sum().backward()
+    assert features.grad.isfinite().all()
+
+
+def test_equal_maxima_share_their_gradient():
+    torch.manual_seed(0)
+    values, grad = torch.randn(3, 4, 7, 37).round(), torch.randn(37).expand(3, 4, 37)
+    ours = outcome(lambda values, _: Maximum.apply(values), None, values, grad)
+    torch.testing.assert_close(ours, outcome(lambda values, _: values.amax(-2), None, values, grad))
 
 
 @every_device

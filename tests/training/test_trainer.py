@@ -97,10 +97,11 @@ def stop_at(step):
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
-def test_a_run_stopped_in_any_stage_resumes_exactly(run, monkeypatch, optimiser):
+def test_a_run_stopped_in_any_stage_resumes_exactly(run, monkeypatch, tmp_path, optimiser):
     monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
     settings = f"training.optimiser={optimiser}", "chip.prune=0.3", "augment.mix=0.5"
     unbroken, steps = run(*settings), []
+    (tmp_path / "m.pt").unlink()
     for step in (8, 14, 17):  # in float epochs, in the first on the grid, and after it
         with pytest.raises(KeyboardInterrupt):
             run(*settings, resume=True, watch=stop_at(step))
@@ -109,6 +110,19 @@ def test_a_run_stopped_in_any_stage_resumes_exactly(run, monkeypatch, optimiser)
     torch.testing.assert_close(
         resumed.network.state_dict(), unbroken.network.state_dict(), atol=0, rtol=0
     )
+
+
+def test_a_finished_model_is_replaced_only_on_request(run, folder, tmp_path, monkeypatch, capsys):
+    run("training.epochs=1", "chip.epochs=0")
+    with pytest.raises(ModelError, match="nothing to resume"):
+        run(resume=True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.pt").rename("model.pt")
+    for command, *rest in (["init"], ["train", str(folder / "data")]):
+        with pytest.raises(SystemExit) as stopped:
+            main([command, str(folder / "small.toml"), *rest])
+        assert stopped.value.code and "model.pt exists" in capsys.readouterr().err
+    assert load_model("model.pt").history["epochs"] == 1
 
 
 def test_an_unfinished_run_is_neither_lost_nor_changed(run):

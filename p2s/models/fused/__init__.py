@@ -54,12 +54,28 @@ def takes(values: Tensor, norm: nn.BatchNorm1d | None) -> bool:
     return values.is_cpu and values.dtype == torch.float32
 
 
+def adds(values: Tensor, norm: nn.BatchNorm1d, shortcut: Tensor) -> bool:
+    """Whether `norm_add` applies."""
+    return takes(values, norm) and (values.shape, values.dtype) == (shortcut.shape, shortcut.dtype)
+
+
+def takes_on_cpu(values: Tensor) -> bool:
+    """Whether the kernels of `groups` apply."""
+    return takes(values, None) and values.is_cpu
+
+
 def norm_fire(values: Tensor, norm: nn.BatchNorm1d | None, dynamics: Dynamics | None) -> Tensor:
     """Normalise `values` [T, ..., C] and run neurons on them. Either step may be left out."""
     steps = len(values) if dynamics else 1
     rows = values.reshape(steps, -1, values.shape[-1]).contiguous()
     weight, bias = (None, None) if norm is None else (norm.weight, norm.bias)
-    return _NormFire.apply(rows, weight, bias, norm, dynamics).view(values.shape)
+    return _NormFire.apply(rows, weight, bias, norm, dynamics, None).view(values.shape)
+
+
+def norm_add(values: Tensor, norm: nn.BatchNorm1d, shortcut: Tensor) -> Tensor:
+    """`shortcut + norm(values)` in one pass."""
+    rows, added = (each.reshape(1, -1, each.shape[-1]).contiguous() for each in (values, shortcut))
+    return _NormFire.apply(rows, norm.weight, norm.bias, norm, None, added).view(values.shape)
 
 
 def kernels_for(values: Tensor) -> ModuleType:
@@ -88,15 +104,21 @@ def _statistics(values: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
 class _NormFire(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, weight: Any, bias: Any, norm: Any, dynamics: Dynamics | None
-    ) -> Tensor:
-        affine, precision = _identity(values.shape[-1], values.device), None
+        ctx: Any, values: Tensor, weight: Any, bias: Any, norm: Any, dynamics: Dynamics | None,
+        shortcut: Tensor | None,
+    ) -> Tensor:  # fmt: skip
+        identity = _identity(values.shape[-1], values.device)
+        affine, precision, kernels = identity, None, kernels_for(values)
         if norm is not None:
             mean, precision = _statistics(values, norm)
             affine = Affine(mean, weight * precision, bias.detach())
         ctx.save_for_backward(values, precision, *affine)
         ctx.dynamics = dynamics
-        return kernels_for(values).forward(values, affine, dynamics)
+        if shortcut is None:
+            return kernels.forward(values, affine, dynamics)
+        result = torch.empty_like(values)
+        kernels.combine(shortcut, identity.scale, values, affine, result)
+        return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -105,10 +127,17 @@ class _NormFire(torch.autograd.Function):
         affine, kernels = Affine(*parts), kernels_for(values)
         grad, sums = kernels.backward(values, grad.contiguous(), affine, ctx.dynamics)
         if precision is None:
-            return grad, None, None, None, None
+            return grad, None, None, None, None, None
         grad_bias, grad_weight = sums[0], sums[1] * precision
         share = affine.scale * (-1 / (values.shape[0] * values.shape[1]))
         through_statistics = Affine(affine.mean, share * grad_weight * precision, share * grad_bias)
         result = grad if ctx.dynamics else torch.empty_like(grad)  # autograd's own may be shared
         kernels.combine(grad, affine.scale, values, through_statistics, result)
-        return result, grad_weight, grad_bias, None, None
+        return (
+            result,
+            grad_weight,
+            grad_bias,
+            None,
+            None,
+            grad if ctx.needs_input_grad[-1] else None,
+        )

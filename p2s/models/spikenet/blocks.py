@@ -1,6 +1,6 @@
 """SpikeNet's blocks. Features are [..., points, channels], time first where the preset keeps it."""
 
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from torch import Tensor, nn
 
@@ -19,10 +19,13 @@ class SpikingConv(nn.Module):
         self.maps = nn.ModuleList(LinearNorm(*pair) for pair in pairwise(widths))
 
     def forward(self, features: Tensor) -> Tensor:
+        return self._layers(features, None)
+
+    def _layers(self, features: Tensor, shortcut: Tensor | None) -> Tensor:
         first, *following = self.neurons
         features = first(self.config.enter_block(features))
-        for linear, neuron in zip_longest(self.maps, following):
-            features = linear(features, neuron)
+        for linear, then in zip(self.maps, [*following, shortcut], strict=True):
+            features = linear(features, then)
         return self.config.leave_block(features)
 
 
@@ -33,6 +36,8 @@ class Residual(SpikingConv):
         super().__init__(config, *[width] * (depth + 1))
 
     def forward(self, features: Tensor) -> Tensor:
+        if self.training and self.config.keeps_time:
+            return self._layers(features, shortcut=features)
         return features + super().forward(features)
 
 

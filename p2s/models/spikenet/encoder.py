@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from p2s.errors import ModelError
+from p2s.models import fused
+from p2s.models.fused.groups import GroupAffine, Maximum
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
 from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import conv, make_block
@@ -34,9 +36,11 @@ class GAM(nn.Module):
         chosen = farthest_points(level.points, self.centres)
         centres = gather(level.points, chosen)
         near = nearest(level.points, centres, self.neighbours)
+        arguments = level.features, chosen, near, self.scale, self.shift, EPSILON
         if exporting():
-            grouped = group_affine(level.features, chosen, near, self.scale, self.shift, EPSILON)
-            return Level(centres, grouped)
+            return Level(centres, group_affine(*arguments))
+        if self.training and fused.takes_on_cpu(level.features):
+            return Level(centres, GroupAffine.apply(*arguments))
         own = gather(level.features, chosen).unsqueeze(-2)
         offsets = gather(level.features, near) - own
         deviation = offsets.std(dim=(-3, -2, -1), keepdim=True)
@@ -58,7 +62,9 @@ class Stage(nn.Module):
         centres, grouped = self.group(level)
         if self.first:
             grouped = self.config.enter_network(grouped)
-        return Level(centres, self.pooled(self.local(grouped).amax(dim=-2)))
+        local = self.local(grouped)
+        highest = Maximum.apply(local) if fused.takes_on_cpu(local) else local.amax(dim=-2)
+        return Level(centres, self.pooled(highest))
 
 
 class Encoder(nn.Module):
