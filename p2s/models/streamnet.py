@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from p2s.errors import ModelError
+from p2s.models.fused.groups import max_pool
 from p2s.models.geometry import farthest_points, gather, nearest
 from p2s.models.layers import LinearNorm, Norm, repeat_steps
 from p2s.models.network import Config, Network
@@ -97,7 +98,7 @@ class StreamNet(Network):
             near = gather(clouds, nearest(points, centres, config.neighbours))
             offsets = near[..., :3] - centres[:, :, None]
             point_spikes = self.point_code(torch.cat([5 * offsets, near], -1))
-            spikes = torch.cat([self.local(point_spikes).amax(-2), spikes], -1)
+            spikes = torch.cat([max_pool(self.local(point_spikes)), spikes], -1)
 
         membrane = self.join(spikes)
         for shortcut in self.shortcuts:

@@ -62,6 +62,8 @@ def _check_task(recipe: Recipe, model: Model, dataset: Dataset) -> None:
         raise DataError(
             f"{recipe.name} learns to {model.network.task}, and {dataset.name} holds {dataset.kind}"
         )
+    if len(dataset.classes) < 2:
+        raise DataError(f"{dataset.name} has one class, and there must be two to tell apart")
     if (count := model.network.categories) != len(dataset.categories):
         raise DataError(
             f"{recipe.name} takes {count} categories, and {dataset.name} has "

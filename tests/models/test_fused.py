@@ -7,7 +7,7 @@ import torch
 from devices import every_device, needs_gpu
 
 from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
-from p2s.models.fused.groups import Maximum
+from p2s.models.fused.groups import max_pool
 from p2s.models.spikenet import SpikeNetConfig
 from p2s.models.spikenet.blocks import Residual
 from p2s.models.spikenet.encoder import GAM, Level
@@ -98,7 +98,7 @@ def test_grouping_equal_features_has_a_finite_gradient():
 def test_equal_maxima_share_their_gradient():
     torch.manual_seed(0)
     values, grad = torch.randn(3, 4, 7, 37).round(), torch.randn(37).expand(3, 4, 37)
-    ours = outcome(lambda values, _: Maximum.apply(values), None, values, grad)
+    ours = outcome(lambda values, _: max_pool(values), None, values, grad)
     torch.testing.assert_close(ours, outcome(lambda values, _: values.amax(-2), None, values, grad))
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -215,7 +216,10 @@ def test_a_ragged_network_learns(run):
     assert labels(run(*small, *quick, recipe="p2sreslnet-small-modelnet40")) == CLASSES
 
 
-def test_a_run_that_cannot_work_says_why(run, tmp_path):
+def test_a_run_that_cannot_work_says_why(run, folder, tmp_path):
+    shutil.copytree(folder / "data" / "chair", tmp_path / "one" / "chair")
+    with pytest.raises(DataError, match="one class"):
+        trainer.train(load_recipe(folder / "small.toml"), tmp_path / "one", tmp_path / "m.pt")
     with pytest.raises(DataError, match="learns to segment"):
         run("data.name=folder", recipe="spikenet-small-shapenetpart")
     with pytest.raises(ModelError, match="diverged"):

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from p2s.jit import inline
+from p2s.models.fused import takes_on_cpu
 from p2s.models.fused.cpu import launch, threaded
 from p2s.models.geometry import group_affine
 
@@ -34,9 +35,12 @@ class GroupAffine(torch.autograd.Function):
         return result.view(features.shape), None, None, *by_cloud.sum(0), None
 
 
-class Maximum(torch.autograd.Function):
-    """`amax(-2)`. As there, equal maxima share the gradient."""
+def max_pool(values: Tensor) -> Tensor:
+    """`values.amax(-2)`. As there, equal maxima share the gradient."""
+    return _Maximum.apply(values) if takes_on_cpu(values) else values.amax(-2)
 
+
+class _Maximum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         highest = values.amax(-2)

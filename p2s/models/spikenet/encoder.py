@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
-from p2s.models.fused.groups import GroupAffine, Maximum
+from p2s.models.fused.groups import GroupAffine, max_pool
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
 from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import conv, make_block
@@ -62,9 +62,7 @@ class Stage(nn.Module):
         centres, grouped = self.group(level)
         if self.first:
             grouped = self.config.enter_network(grouped)
-        local = self.local(grouped)
-        highest = Maximum.apply(local) if fused.takes_on_cpu(local) else local.amax(dim=-2)
-        return Level(centres, self.pooled(highest))
+        return Level(centres, self.pooled(max_pool(self.local(grouped))))
 
 
 class Encoder(nn.Module):
