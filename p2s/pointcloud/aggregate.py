@@ -32,11 +32,8 @@ def kernel_point_sum(
     shapes = [points.shape, queries.shape, kernel_points.shape[1:]]
     if shapes != [(features.shape[1], 3), (len(indices), 3), (3,)]:
         raise ProgramError(f"points, queries and kernel points {shapes} do not fit their features")
-    steps, _, width = features.shape
-    sums = np.zeros((steps, len(queries) * len(kernel_points), width), np.float32)
-    sources, targets, weights = _links(points, queries, indices, kernel_points, reach)
-    _accumulate(np.ascontiguousarray(features), sources, sums, targets, weights)
-    return sums.reshape(steps, len(queries), -1)
+    arrays = map(np.ascontiguousarray, (features, points, queries, indices, kernel_points))
+    return _sum(*arrays, np.float32(reach)).reshape(len(features), len(queries), -1)
 
 
 def kernel_point_macs(
@@ -91,6 +88,23 @@ def _links(
 ) -> Links:
     arrays = map(np.ascontiguousarray, (points, queries, indices, kernel_points))
     return _correlate(*arrays, np.float32(reach))
+
+
+@kernel
+def _sum(
+    features: np.ndarray,
+    points: np.ndarray,
+    queries: np.ndarray,
+    indices: np.ndarray,
+    kernel_points: np.ndarray,
+    reach: np.float32,
+) -> np.ndarray:
+    """One kernel for all three steps, since threads queue for the interpreter between kernels."""
+    steps, _, width = features.shape
+    sums = np.zeros((steps, len(queries) * len(kernel_points), width), np.float32)
+    sources, targets, weights = _correlate(points, queries, indices, kernel_points, reach)
+    _accumulate(features, sources, sums, targets, weights)
+    return sums
 
 
 @kernel

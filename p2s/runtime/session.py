@@ -244,7 +244,9 @@ def _clouds_at_once(program: Program) -> int:
         for node in stage.segment.nodes
     )
     largest = max(sizes, default=_VALUES_AT_ONCE)
-    return max(1, _VALUES_AT_ONCE // largest) if program.batched else 1
+    # Threads queue for the interpreter at each stage, which with many stages outweighs the cache.
+    budget = _VALUES_AT_ONCE * max(1, len(program.chip_stages) // 2)
+    return max(1, budget // largest) if program.batched else 1
 
 
 def _open_backend(name: str, program: Program, options: dict[str, Any]) -> Backend:
