@@ -49,11 +49,11 @@ def capture(module: torch.nn.Module, example: Sequence[np.ndarray], batched: boo
     if graph.output[0].name in constants:
         raise CompileError("the model's output does not depend on its input")
     data_dependent = {
-        value.name: tuple(
-            axis
+        value.name: {
+            axis: tuple(names)
             for axis, size in enumerate(value.type.tensor_type.shape.dim)
-            if _DATA_DEPENDENT.search(size.dim_param)
-        )
+            if (names := _DATA_DEPENDENT.findall(size.dim_param))
+        }
         for value in (*graph.value_info, *graph.output)
     }
     inputs = tuple(value.name for value in graph.input)

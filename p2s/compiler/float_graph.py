@@ -51,13 +51,17 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class FloatGraph:
-    """`data_dependent` lists, for each tensor, the axes whose size a kernel decides."""
+    """`data_dependent` has, by tensor and axis, the names of the sizes that kernels decide."""
 
     operators: tuple[Operator, ...]
     constants: dict[str, np.ndarray]
     inputs: tuple[str, ...]
     output: str
-    data_dependent: dict[str, tuple[int, ...]]
+    data_dependent: dict[str, dict[int, tuple[str, ...]]]
+
+    def sizes_from_data(self, tensors: Iterable[str]) -> set[str]:
+        axes = (self.data_dependent.get(name, {}) for name in tensors)
+        return {size for each in axes for sizes in each.values() for size in sizes}
 
     def operands(self, operator: Operator) -> tuple[str, ...]:
         """The operator's inputs that are not constant."""

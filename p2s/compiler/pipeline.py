@@ -17,6 +17,7 @@ from p2s.compiler.importers.netx import import_net, is_net
 from p2s.compiler.importers.swaps import swapped
 from p2s.compiler.lowering import lower
 from p2s.compiler.observe import Interpreter, observe
+from p2s.compiler.owners import takes_batches, with_owners
 from p2s.compiler.placement_rules import place
 from p2s.compiler.quantise import quantise
 from p2s.compiler.raster_inputs import guard_rasters
@@ -84,12 +85,14 @@ def translate(source: Source, target: Target) -> Program:
     placement = place(graph, seen, target, source.foreign.host_only)
     chip = lower(graph, placement, seen, source.norm_peaks(), limits.graded_spikes)
     segments = cut(graph, chip, quantise(chip.drafts, limits), _widths(target))
+    segments = with_owners(graph, segments, seen)
     stages = schedule(*fuse_host(graph, list(placement.reasons), segments, seen), seen)
     agreement = check_agreement(source, interpreter, chip, segments)
 
     read = {name for stage in stages for name in stage.inputs}
+    batched = source.batched and takes_batches(graph, segments)
     inputs = tuple(
-        Tensor(name, (-1, *array.shape[1:]) if source.batched else array.shape, array.dtype.name)
+        Tensor(name, (-1, *array.shape[1:]) if batched else array.shape, array.dtype.name)
         for name, array in zip(graph.inputs, source.samples[0], strict=True)
     )
     return Program(

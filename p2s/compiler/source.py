@@ -89,14 +89,14 @@ def _from_model(model: Model, calibrate: Iterable[Any] | None) -> Source:
     if network.categories:
         one_hot = np.eye(network.categories, dtype=np.float32)
         inputs.append(one_hot[np.arange(len(clouds)) % network.categories])
-    starts = range(1, len(clouds), 1 if network.ragged else _CLOUDS_AT_ONCE)
+    starts = range(1, len(clouds), _CLOUDS_AT_ONCE)
     samples = tuple(zip(*(np.split(array, starts) for array in inputs), strict=True))
     module, foreign = adopt(network, samples[0])
     return Source(
         model.name,
         module,
         samples,
-        batched=not network.ragged,
+        batched=True,
         task=network.task,
         classes=tuple(model.classes),
         preprocessing=preprocessing,

@@ -16,7 +16,7 @@ class Network(nn.Module):
     """Maps prepared clouds [B, N, channels] to scores: [B, classes], or [B, N, classes].
 
     A part segmenter, whose `categories` is not zero, also takes each cloud's category, one-hot.
-    A `ragged` network has point counts that differ between clouds, and compiles for one at a time.
+    A `ragged` network has point counts that differ between clouds, so no CUDA graph holds it.
     """
 
     config_type: ClassVar[type[Config]]

@@ -31,3 +31,6 @@ MACS: dict[str, Callable[..., int]] = {
     "kernel_point_sum": aggregate.kernel_point_macs,
 }
 """For the kernels that multiply and add, how many times they do so on the same arguments."""
+
+OWNERS = {"grid_subsample": 1}
+"""For the kernels that decide how many points there are, the output that gives each one's cloud."""

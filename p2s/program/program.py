@@ -37,7 +37,8 @@ class ChipStage:
     """A segment, with the host tensors that enter and leave it.
 
     `rows` is its row count for a typical cloud, and `lanes` the number of rows that the mapper
-    chose to run side by side.
+    chose to run side by side. Where clouds differ in their rows, the host tensor `owners` gives
+    each row's cloud, in ascending order.
     """
 
     segment: Segment
@@ -45,10 +46,11 @@ class ChipStage:
     receives: tuple[Receive, ...]
     rows: int
     lanes: int = 1
+    owners: str | None = None
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(send.tensor for send in self.sends)
+        return (*(send.tensor for send in self.sends), *filter(None, [self.owners]))
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -132,8 +134,13 @@ class Program:
 
     @property
     def batched(self) -> bool:
-        """Whether one pass takes any number of clouds, each with the same number of rows."""
+        """Whether one pass takes any number of clouds."""
         return self.inputs[0].shape[:1] == (-1,)
+
+    @property
+    def ragged(self) -> bool:
+        """Whether the clouds in a batch differ in their rows."""
+        return any(stage.owners for stage in self.chip_stages)
 
     def save(self, path: PathLike) -> None:
         from p2s.program.storage import save

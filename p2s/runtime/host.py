@@ -31,6 +31,11 @@ class Outcome(NamedTuple):
     layers: list[str]
     spikes: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        spikes = np.concatenate([each.spikes for each in parts], axis=1)
+        return cls(np.concatenate([each.output for each in parts]), parts[0].layers, spikes)
+
 
 @dataclass
 class Trace:
@@ -100,6 +105,9 @@ class Executor:
                 return Outcome(
                     tensors[self._program.output], self._layers, counts[self._layer_rows]
                 )
+        if clouds > 1 and self._program.ragged:  # back ends count spikes by equal shares
+            singles = ([array[at : at + 1] for array in arrays] for at in range(clouds))
+            return Outcome.joined([self.run(each, 1) for each in singles])
         record = self.run_plainly(arrays, clouds)
         layers = [name for name in self._layers if name in record.messages]
         counts = np.array([record.messages[name] for name in layers], np.int64)

@@ -16,7 +16,7 @@ from p2s.program.program import Program
 from p2s.program.rasters import as_rasters, with_steps
 from p2s.runtime.backend import Backend, ReferenceBackend
 from p2s.runtime.fast import FastBackend
-from p2s.runtime.host import Executor, Trace
+from p2s.runtime.host import Executor, Outcome, Trace
 from p2s.runtime.scenes import category_input, segment
 from p2s.runtime.streaming import ready_batches
 from p2s.runtime.workers import Workers, usable_cores
@@ -154,9 +154,8 @@ class Session:
         size = min(self._chunk, -(-clouds // self.threads))
         chunks = [[array[at : at + size] for array in checked] for at in range(0, clouds, size)]
         done = self._workers.map(lambda chunk: executor.run(chunk, len(chunk[0])), chunks)
-        spikes = np.concatenate([each.spikes for each in done], axis=1)
-        counts = dict(zip(done[0].layers, spikes, strict=True))
-        return Result(np.concatenate([each.output for each in done]), counts)
+        output, layers, spikes = Outcome.joined(done)
+        return Result(output, dict(zip(layers, spikes, strict=True)))
 
     def close(self) -> None:
         self._closed = True
@@ -244,8 +243,10 @@ def _clouds_at_once(program: Program) -> int:
         for node in stage.segment.nodes
     )
     largest = max(sizes, default=_VALUES_AT_ONCE)
-    # Threads queue for the interpreter at each stage, which with many stages outweighs the cache.
-    budget = _VALUES_AT_ONCE * max(1, len(program.chip_stages) // 2)
+    if program.ragged:  # its largest layers come whole from the host, as floats
+        budget = _VALUES_AT_ONCE // 2
+    else:  # threads queue for the interpreter at each stage, and many stages outweigh the cache
+        budget = _VALUES_AT_ONCE * max(1, len(program.chip_stages) // 2)
     return max(1, budget // largest) if program.batched else 1
 
 

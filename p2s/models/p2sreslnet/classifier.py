@@ -60,7 +60,7 @@ class P2SResLNet(Network):
         features = self.stem(values, around[0, False])
         for block, place in zip(self.blocks, self.config.layout, strict=True):
             features = block(features, around[place])
-        return self.head(features, owners, len(clouds))
+        return self.head(features, owners, clouds.shape[0])
 
 
 def convert_to_spikes(kpconv: P2SResLNet, steps: int = 40) -> P2SResLNet:

@@ -24,15 +24,16 @@ def run_rows(
     start: int,
     stop: int,
     tile_rows: int,
-    all_rows: int,
+    ends: np.ndarray,
     counts: np.ndarray,
 ) -> bool:
     """Run the segment's rows `start` to `stop` in the workspace at `base`, zeroed before first use.
 
     The first `inlets` ports are read from their `addresses`, and the others written. Each node's
-    messages are added to `counts` [nodes, clouds]. Returns early, and True, on a fault.
+    messages are added to `counts` [nodes, clouds], for clouds whose rows stop at `ends`. Returns
+    early, and True, on a fault.
     """
-    peaks, cloud_rows = pointer(base, int64), all_rows // counts.shape[1]
+    peaks, all_rows = pointer(base, int64), ends[-1]
     for first in range(start, stop, tile_rows):
         size = min(tile_rows, stop - first)
         for index in range(inlets):
@@ -50,7 +51,7 @@ def run_rows(
             if node.levels:
                 peaks[2 * index + 1] = list_events(node, base, rows * node.steps)
             own = pointer(np.intp(counts.ctypes.data) + index * counts.strides[0], int64)
-            count_messages(node, base, first // node.period, rows, cloud_rows // node.period, own)
+            count_messages(node, base, first // node.period, rows, ends, own)
         for index in range(inlets, len(ports)):
             port, node = ports[index], nodes[ports[index].node]
             array = _array(port, node, addresses[index], all_rows)

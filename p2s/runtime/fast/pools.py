@@ -1,5 +1,6 @@
 """Pooling runs of rows, and counting messages. Both read only the packed bits."""
 
+import numpy as np
 from numpy import int32, int64
 
 from p2s.jit import inline, routine
@@ -45,16 +46,15 @@ def pool_count(node: Record, source: Record, base: int, rows: int) -> int:
 
 @inline
 def count_messages(
-    node: Record, base: int, first: int, rows: int, share: int, counts: Pointer
+    node: Record, base: int, first: int, rows: int, ends: np.ndarray, counts: Pointer
 ) -> None:
-    """Add the messages of `rows` rows, from `first` on, to clouds that have `share` rows each."""
+    """Add the messages of `rows` rows, from `first` on, to the clouds that stop at `ends`."""
     masks, words = pointer(base + node.bits_at, int64), node.steps * node.bits_stride // 8
-    row = 0
+    row = cloud = 0
     while row < rows:
-        cloud = (first + row) // share
-        end = min((cloud + 1) * share - first, rows)
+        end = min(max(ends[cloud] // node.period - first, row), rows)
         total = 0
         for word in range(row * words, end * words):
             total += count_bits(masks[word])
         counts[cloud] += total * node.repeats
-        row = end
+        row, cloud = end, cloud + 1

@@ -17,6 +17,7 @@ class FusedStage:
 
     def __init__(self, stage: ChipStage, workers: Workers) -> None:
         segment, self._workers = stage.segment, workers
+        self._ragged = stage.owners is not None
         self._sent = [send.layout for send in stage.sends]
         self._received = [receive.layout for receive in stage.receives]
         self._transfer = Transfer(
@@ -33,11 +34,12 @@ class FusedStage:
     ) -> list[np.ndarray] | None:
         """None if the stage must be run unfused instead. For `counts`, see `Transfer`."""
         inputs = []
-        for layout, tensor in zip(self._sent, tensors, strict=True):
+        for layout, tensor in zip(self._sent, tensors, strict=False):
             if tensor.dtype != np.float32:
                 return None
             inputs.append(layout.to_chip(tensor))
-        outputs = self._transfer(inputs, counts, self._workers)
+        owners = tensors[-1] if self._ragged else None
+        outputs = self._transfer(inputs, counts, self._workers, owners)
         if outputs is None:
             return None
         pairs = zip(self._received, outputs, strict=True)

@@ -68,11 +68,16 @@ class Transfer:
         return (kind, self._plan.index[port.node], port.steps, port.run, *places, *neurons)
 
     def __call__(
-        self, inputs: Sequence[np.ndarray], counts: np.ndarray, workers: Workers | None = None
+        self,
+        inputs: Sequence[np.ndarray],
+        counts: np.ndarray,
+        workers: Workers | None = None,
+        owners: np.ndarray | None = None,
     ) -> list[np.ndarray] | None:
         """The outputs, or None if a value may be out of range: the reference must then decide.
 
-        Adds each node's messages to `counts` [nodes, clouds].
+        Adds each node's messages to `counts` [nodes, clouds]. The clouds have equal shares of the
+        rows, unless `owners` gives each row's cloud.
         """
         plan, clouds = self._plan, counts.shape[1]
         rows = inputs[0].shape[1] * self._forms[0][1]
@@ -85,12 +90,17 @@ class Transfer:
                 arrays.append(np.ascontiguousarray(inputs[index], dtype))
             else:
                 raise self._misfit(inputs, clouds)
-        if rows % plan.row_multiple or rows % (clouds * plan.cloud_multiple):
+        if owners is None:
+            share = rows // (clouds * plan.cloud_multiple) * plan.cloud_multiple
+            ends = np.arange(1, clouds + 1) * share
+        else:
+            ends = owners.searchsorted(np.arange(1, clouds + 1))
+        if rows % plan.row_multiple or ends[-1] != rows:
             raise self._misfit(inputs, clouds)
 
         def run(start: int, stop: int, counts: np.ndarray) -> bool:
             addresses = np.array([array.ctypes.data for array in arrays], np.int64)
-            tiles = (start, stop, plan.tile_rows, rows)
+            tiles = (start, stop, plan.tile_rows, ends)
             program = (plan.nodes, plan.terms, self._ports, self._inlets)
             return run_rows(*program, addresses, plan.workspace(), *tiles, counts)
 
