@@ -45,9 +45,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
 
 
 def open_program(name: str) -> "Program":
+    from p2s.models.bundled import bundled_models
     from p2s.program.storage import load
 
-    bundled = Path(__file__).parents[1] / "models" / "bundled" / f"{Path(name).name}.pt"
-    if not Path(name).exists() and bundled.exists():
+    if not Path(name).exists() and Path(name).name in bundled_models():
         raise ProgramError(f"{name} is a model; compile it first: p2s-compile {name}")
     return load(name)

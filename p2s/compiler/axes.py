@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from p2s.compiler import operations as op
-from p2s.compiler.observe import varies
+from p2s.compiler.observe import open_shape, varies
 from p2s.program.crossing import Layout
 
 Shape = tuple[int, ...]
@@ -109,7 +109,7 @@ class Axes:
         order = [time, *map(pieces.index, self._rows(pieces)), channel]
         kept = sorted(order)
         return Layout(
-            tuple(-1 if varies(size) else size for size in self.shape),
+            open_shape(self.shape),
             tuple(-1 if varies(sizes[index]) else sizes[index] for index in kept),
             tuple(kept.index(index) for index in order),
         )

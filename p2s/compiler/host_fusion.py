@@ -9,7 +9,7 @@ from onnx import helper
 
 from p2s.compiler import operations as op
 from p2s.compiler.float_graph import FloatGraph, Operator
-from p2s.compiler.observe import Observed, varies
+from p2s.compiler.observe import Observed, open_shape, varies
 from p2s.compiler.recognition import describe
 from p2s.compiler.schedule import needed_for
 from p2s.program.crossing import Layout, Receive, Send
@@ -100,7 +100,7 @@ class _Fusion:
         if factors[layout.order[1]] != -1:
             factors[layout.order[1]] //= run
         (tensor,) = reader.outputs
-        pooled = _open_shape(self._seen[tensor].shape)
+        pooled = open_shape(self._seen[tensor].shape)
         return replace(
             receive, tensor=tensor, layout=Layout(pooled, tuple(factors), layout.order), run=run
         )
@@ -116,7 +116,7 @@ class _Fusion:
     def _plain_reshape(self, operator: Operator) -> Operator:
         """One that copies nothing, as Expand would, and computes no shape at run time."""
         (result,) = operator.outputs
-        shape = _open_shape(self._seen[result].shape)
+        shape = open_shape(self._seen[result].shape)
         if shape.count(-1) > 1 or 0 in shape:
             return operator
         self.constants[f"{result}:shape"] = np.array(shape, np.int64)
@@ -170,7 +170,3 @@ class _Fusion:
         before, after = (self._seen[each[0]].shape for each in (operator.inputs, operator.outputs))
         one_step = (1,) * (len(after) - len(before)) + before == (1, *after[1:])
         return one_step and layout.steps > 1 and self._steps_lead(operator.outputs[0], layout)
-
-
-def _open_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(-1 if varies(size) else size for size in shape)

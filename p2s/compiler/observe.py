@@ -18,6 +18,11 @@ def varies(size: int) -> bool:
     return size % VARYING == 0
 
 
+def open_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """`shape` as a reshape takes it, with -1 for a size that varies."""
+    return tuple(-1 if varies(size) else size for size in shape)
+
+
 def typical(size: int) -> int:
     return size // VARYING if varies(size) else size
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from p2s.errors import ModelError
 from p2s.files import PathLike
 from p2s.models.checkpoint import Model, load_model
 from p2s.pointcloud.preprocess import Preprocessing
-from p2s.pointcloud.shapes import sample_shapes
+from p2s.runtime.samples import generated_clouds
 
 Sample = tuple[np.ndarray, ...]
 
@@ -144,8 +145,5 @@ def _some(batch: np.ndarray) -> np.ndarray:
 
 
 def _generated(preprocessing: Preprocessing) -> np.ndarray:
-    """Prepared everyday shapes, with made-up values for any features beyond x, y and z."""
-    shapes = list(sample_shapes(preprocessing.points).values())[:_GENERATED_SAMPLES]
-    points = Preprocessing(preprocessing.points).prepare(np.stack(shapes))
-    features = np.random.default_rng(0).random((*points.shape[:2], preprocessing.channels - 3))
-    return np.concatenate([points, features], axis=-1, dtype=np.float32)
+    shapes = islice(generated_clouds(preprocessing), _GENERATED_SAMPLES)
+    return np.array([points for _, points in shapes], np.float32)

@@ -56,6 +56,12 @@ class ChipStage:
     def outputs(self) -> tuple[str, ...]:
         return tuple(receive.tensor for receive in self.receives)
 
+    @property
+    def node_sizes(self) -> list[int]:
+        """How many values each node holds for a typical cloud."""
+        segment, cells = self.segment, self.segment.steps * self.rows
+        return [cells * node.channels // segment.periods[node.name] for node in segment.nodes]
+
     def encode(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The segment's inputs, from the host's tensors."""
         nodes = {node.name: node for node in self.segment.inputs}

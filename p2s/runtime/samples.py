@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,20 +49,23 @@ def given_samples(
 
 def generated_samples(program: Program, category: str | None) -> Iterator[Sample]:
     """Everyday shapes with random features or, for a program of plain tensors, random spikes."""
-    rng = np.random.default_rng(0)
     if (preprocessing := program.preprocessing) is None:
+        rng = np.random.default_rng(0)
         shapes = [np.abs(tensor.shape).astype(int) for tensor in program.inputs]
         yield Sample("random spikes", [rng.random(shape) < NOISE_RATE for shape in shapes])
         return
-    values = sum(
-        stage.segment.steps * stage.rows * node.channels // stage.segment.periods[node.name]
-        for stage in program.chip_stages
-        for node in stage.segment.nodes
-    )
-    count, bare = max(GENERATED_VALUES // max(values, 1), 1), Preprocessing(preprocessing.points)
-    for name, shape in list(sample_shapes(preprocessing.points).items())[:count]:
+    values = sum(sum(stage.node_sizes) for stage in program.chip_stages)
+    count = max(GENERATED_VALUES // max(values, 1), 1)
+    for name, points in islice(generated_clouds(preprocessing), count):
+        yield _sample(program, name, points, category)
+
+
+def generated_clouds(preprocessing: Preprocessing) -> Iterator[tuple[str, np.ndarray]]:
+    """Prepared everyday shapes by name, with made-up values for any features beyond x, y and z."""
+    rng, bare = np.random.default_rng(0), Preprocessing(preprocessing.points)
+    for name, shape in sample_shapes(preprocessing.points).items():
         features = rng.random((preprocessing.points, preprocessing.channels - 3))
-        yield _sample(program, name, np.hstack([bare.prepare(shape)[0], features]), category)
+        yield name, np.hstack([bare.prepare(shape)[0], features])
 
 
 def _clouds_in(path: str | os.PathLike[str], up: str | None) -> Iterator[tuple[str, Any]]:

@@ -237,12 +237,7 @@ def _for_each(category: Category, clouds: int) -> list[Any]:
 
 
 def _clouds_at_once(program: Program) -> int:
-    sizes = (
-        stage.segment.steps * stage.rows * node.channels // stage.segment.periods[node.name]
-        for stage in program.chip_stages
-        for node in stage.segment.nodes
-    )
-    largest = max(sizes, default=_VALUES_AT_ONCE)
+    largest = max((max(stage.node_sizes) for stage in program.chip_stages), default=_VALUES_AT_ONCE)
     if program.ragged:  # its largest layers come whole from the host, as floats
         budget = _VALUES_AT_ONCE // 2
     else:  # threads queue for the interpreter at each stage, and many stages outweigh the cache
