@@ -72,6 +72,17 @@ def join(typing: Any, first: Any, second: Any) -> Any:
     return VectorType(first.dtype, 2 * first.lanes)(first, first), emit
 
 
+@intrinsic(prefer_literal=True)
+def every(typing: Any, vector: Any, start: Any, step: Any) -> Any:
+    """`vector[start::step]`"""
+    picks = range(start.literal_value, vector.lanes, step.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return shuffle(builder, values[0], values[0], picks)
+
+    return VectorType(vector.dtype, len(picks))(vector, start, step), emit
+
+
 @intrinsic
 def add_pairs(typing: Any, vector: Any) -> Any:
     """The sum of each even lane and the next."""
@@ -87,6 +98,14 @@ def add_pairs(typing: Any, vector: Any) -> Any:
 def rint(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _call(builder, "rint", values[0].type, values[0])
+
+    return vector(vector), emit
+
+
+@intrinsic
+def sqrt(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "sqrt", values[0].type, values[0])
 
     return vector(vector), emit
 

@@ -4,18 +4,19 @@
 """
 
 import numpy as np
+from numpy import float32, int32, uint32
 
 from p2s.errors import ProgramError
-from p2s.jit import kernel
-from p2s.jit.lanes import bits, count_bits, full, keep_rolled, lowest_bit
-from p2s.jit.memory import load, load_first, store, store_first
+from p2s.jit import inline, kernel, plain, routine
+from p2s.jit.lanes import full, keep_rolled, where
+from p2s.jit.memory import load_first, store_first
+from p2s.jit.vector import maximum
+from p2s.pointcloud.blocks import aligned
+from p2s.pointcloud.correlation import MOST_NEIGHBOURS, Pairs, allocate_pairs, correlate, pair_up
 
-_LANES = 16
-_SPAN = 32  # kernel points that are measured at once
-_AT_ONCE = 4
+_LANES = 64
 
-Links = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The pairs that correlate: each one's neighbour, its (query, kernel point), and their weight."""
+Geometry = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float32]
 
 
 def kernel_point_sum(
@@ -28,12 +29,10 @@ def kernel_point_sum(
     reach: float,
 ) -> np.ndarray:
     """`Σᵢ max(0, 1 − ‖xᵢ − x − pₖ‖ / reach) · fᵢ` for each kernel point pₖ, as [T, m, K·D]."""
-    _check_indices(indices, features)
-    shapes = [points.shape, queries.shape, kernel_points.shape[1:]]
-    if shapes != [(features.shape[1], 3), (len(indices), 3), (3,)]:
-        raise ProgramError(f"points, queries and kernel points {shapes} do not fit their features")
-    arrays = map(np.ascontiguousarray, (features, points, queries, indices, kernel_points))
-    return _sum(*arrays, np.float32(reach)).reshape(len(features), len(queries), -1)
+    features, indices = _neighbourhood(features, indices)
+    if features.shape[1] != len(points):
+        raise ProgramError(f"{len(points)} points do not fit the features {list(features.shape)}")
+    return _sum(features, *_geometry(points, queries, indices, kernel_points, reach))[0]
 
 
 def kernel_point_macs(
@@ -47,8 +46,9 @@ def kernel_point_macs(
 ) -> int:
     """What `kernel_point_sum` does: three for each distance, and T·D for each that is in reach."""
     steps, _, width = features.shape
-    _, _, weights = _links(points, queries, indices, kernel_points, reach)
-    return 3 * int((indices >= 0).sum()) * len(kernel_points) + steps * width * len(weights)
+    no_steps = plain(features[:0], float32)
+    _, links = _sum(no_steps, *_geometry(points, queries, indices, kernel_points, reach))
+    return 3 * int((indices >= 0).sum()) * len(kernel_points) + steps * width * links
 
 
 def kernel_point_spread(
@@ -61,33 +61,45 @@ def kernel_point_spread(
     reach: float,
 ) -> np.ndarray:
     """The transpose of `kernel_point_sum`, which carries its gradient back to [T, n, D]."""
-    sums = np.ascontiguousarray(sums).reshape(len(sums), len(queries) * len(kernel_points), -1)
-    features = np.zeros((len(sums), len(points), sums.shape[2]), np.float32)
-    sources, targets, weights = _links(points, queries, indices, kernel_points, reach)
-    _accumulate(sums, targets, features, sources, weights)
-    return features
+    sums = plain(sums, float32).reshape(len(sums), len(queries), len(kernel_points), -1)
+    return _spread(sums, *_geometry(points, queries, indices, kernel_points, reach))
 
 
 def pool_neighbours(features: np.ndarray, indices: np.ndarray, *, mean: bool) -> np.ndarray:
     """The maximum, or else the `mean`, as [T, m, D]. Every query must have a neighbour."""
-    _check_indices(indices, features)
-    return _pool(np.ascontiguousarray(features), indices, bool(mean))
+    return _pool(*_neighbourhood(features, indices), bool(mean))
 
 
-def _check_indices(indices: np.ndarray, features: np.ndarray) -> None:
-    if features.ndim != 3 or indices.ndim != 2 or indices.max(initial=-1) >= features.shape[1]:
-        raise ProgramError(f"the neighbours are not among the features {list(features.shape)}")
+def _neighbourhood(features: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if features.ndim != 3 or indices.ndim != 2:
+        raise ProgramError(f"neighbours {indices.shape} do not fit the features {features.shape}")
+    return plain(features, float32), plain(indices, int32)
 
 
-def _links(
+def _geometry(
     points: np.ndarray,
     queries: np.ndarray,
     indices: np.ndarray,
     kernel_points: np.ndarray,
     reach: float,
-) -> Links:
-    arrays = map(np.ascontiguousarray, (points, queries, indices, kernel_points))
-    return _correlate(*arrays, np.float32(reach))
+) -> Geometry:
+    shapes = [points.shape[1:], queries.shape, kernel_points.shape[1:]]
+    if shapes != [(3,), (len(indices), 3), (3,)]:
+        raise ProgramError(f"points, queries and kernel points {shapes} do not fit each other")
+    if indices.shape[1] > MOST_NEIGHBOURS:
+        raise ProgramError(f"{indices.shape[1]:,} neighbours; the limit is {MOST_NEIGHBOURS:,}")
+    points, queries = plain(points, float32), plain(queries, float32)
+    return points, queries, plain(indices, int32), plain(kernel_points, float32), float32(reach)
+
+
+@inline
+def _check_indices(indices: np.ndarray, points: int) -> None:
+    """Here, since a NumPy call would hand the interpreter to another thread."""
+    beyond = False
+    for index in indices.flat:
+        beyond |= index >= int32(points)
+    if beyond:
+        raise ProgramError("the neighbours are not among the points")
 
 
 @kernel
@@ -97,102 +109,127 @@ def _sum(
     queries: np.ndarray,
     indices: np.ndarray,
     kernel_points: np.ndarray,
-    reach: np.float32,
-) -> np.ndarray:
-    """One kernel for all three steps, since threads queue for the interpreter between kernels."""
+    reach: float,
+) -> tuple[np.ndarray, int]:
+    """The sums, and the number of links."""
+    _check_indices(indices, len(points))
     steps, _, width = features.shape
-    sums = np.zeros((steps, len(queries) * len(kernel_points), width), np.float32)
-    sources, targets, weights = _correlate(points, queries, indices, kernel_points, reach)
-    _accumulate(features, sources, sums, targets, weights)
-    return sums
+    row = len(kernel_points) * width
+    sums = aligned(steps, len(queries) * row, float32)
+    pairs, total = allocate_pairs(indices.shape[1]), 0
+    for first in range(0, len(queries), pairs.queries):
+        count = pair_up(pairs, points, queries, indices, first)
+        for step in range(steps):
+            sums[step, first * row : (first + pairs.queries) * row].fill(0)
+        total += _sum_group(features, pairs, count, kernel_points, reach, sums)
+    return sums.reshape(steps, len(queries), row), total
+
+
+@routine
+def _sum_group(
+    features: np.ndarray,
+    pairs: Pairs,
+    count: int,
+    kernel_points: np.ndarray,
+    reach: float,
+    sums: np.ndarray,
+) -> int:
+    steps, _, width = features.shape
+    strides, total = (width, len(kernel_points) * width), 0
+    for k in range(len(kernel_points)):
+        links = pairs.links[: correlate(pairs, count, kernel_points[k], reach)]
+        total += len(links)
+        for step in range(steps):
+            for channel in range(0, width, _LANES):
+                given, summed = features[step, 0, channel:], sums[step, k * width + channel :]
+                if len(given) > 32:
+                    _weigh(given, summed, strides, pairs, links, _LANES)
+                elif len(given) > 16:
+                    _weigh(given, summed, strides, pairs, links, 32)
+                elif len(given) > 4:
+                    _weigh(given, summed, strides, pairs, links, 16)
+                else:
+                    _weigh(given, summed, strides, pairs, links, 4)
+    return total
+
+
+@inline
+def _weigh(
+    given: np.ndarray,
+    summed: np.ndarray,
+    strides: tuple[int, int],
+    pairs: Pairs,
+    links: np.ndarray,
+    lanes: int,
+) -> None:
+    """Sum up to `lanes` channels of each query's links. The arrays are the first point's rows.
+
+    Each link stores the running sum, which costs less than asking whether it is the query's last.
+    """
+    total, previous = full(0, float32, lanes), full(-1, uint32, lanes)
+    for link in range(len(links)):
+        pair = links[link]
+        values = load_first(given, pairs.sources[pair] * strides[0], lanes, len(given))
+        term, row = pairs.weights[pair] * values, full(pairs.rows[pair], uint32, lanes)
+        total, previous = where(row == previous, total + term, term), row
+        store_first(summed, pairs.rows[pair] * strides[1], total, len(given))
 
 
 @kernel
-def _correlate(
+def _spread(
+    sums: np.ndarray,
     points: np.ndarray,
     queries: np.ndarray,
     indices: np.ndarray,
     kernel_points: np.ndarray,
-    reach: np.float32,
-) -> Links:
-    count = len(kernel_points)
-    axes = np.full((3, -(-count // _SPAN) * _SPAN), np.inf, np.float32)
-    for k in range(count):
-        for axis in range(3):
-            axes[axis, k] = kernel_points[k, axis]
-    room = indices.size * count + _AT_ONCE
-    sources, targets = np.empty(room, np.uint32), np.empty(room, np.uint32)
-    weights, squares = np.empty(room, np.float32), np.empty(65, np.float32)
-    found = 0
-    for row in range(len(queries)):
-        for member in range(indices.shape[1]):
-            if indices[row, member] < 0:
-                break
-            source = np.uintp(indices[row, member])
-            for first in range(0, count, _SPAN):
-                x = points[source, 0] - queries[row, 0] - load(axes, first, _SPAN)
-                y = points[source, 1] - queries[row, 1] - load(axes, axes.shape[1] + first, _SPAN)
-                z = (
-                    points[source, 2]
-                    - queries[row, 2]
-                    - load(axes, 2 * axes.shape[1] + first, _SPAN)
-                )
-                square = x * x + y * y + z * z
-                store(squares, 0, square)
-                reached = bits(square < reach * reach)
-                end = found + count_bits(reached)
-                while True:  # few are within reach, so write that many without asking
-                    store(sources, found, full(source, np.uint32, _AT_ONCE))
-                    for slot in range(_AT_ONCE):
-                        k, link = lowest_bit(reached), np.uintp(found + slot)
-                        targets[link], weights[link] = row * count + first + k, squares[k]
-                        reached &= reached - 1
-                    found += _AT_ONCE
-                    if not reached:
-                        break
-                found = end
-                keep_rolled()
-    for index in range(found):
-        weights[index] = np.float32(1) - np.sqrt(weights[index]) / reach
-    return sources[:found], targets[:found], weights[:found]
+    reach: float,
+) -> np.ndarray:
+    _check_indices(indices, len(points))
+    features = np.zeros((len(sums), len(points), sums.shape[3]), float32)
+    pairs = allocate_pairs(indices.shape[1])
+    for first in range(0, len(queries), pairs.queries):
+        count = pair_up(pairs, points, queries, indices, first)
+        for k in range(len(kernel_points)):
+            links = pairs.links[: correlate(pairs, count, kernel_points[k], reach)]
+            for step in range(len(sums)):
+                _scatter(sums[step], k, pairs, links, features[step])
+    return features
 
 
-@kernel
-def _accumulate(
-    values: np.ndarray,
-    sources: np.ndarray,
-    totals: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
+@inline
+def _scatter(
+    sums: np.ndarray, k: int, pairs: Pairs, links: np.ndarray, features: np.ndarray
 ) -> None:
-    width = values.shape[2]
-    for step in range(len(values)):
-        given, summed = values[step], totals[step]
-        for link in range(len(weights)):
-            source, target, weight = sources[link] * width, targets[link] * width, weights[link]
-            for channel in range(0, width, _LANES):
-                left = width - channel
-                total = load_first(summed, target + channel, _LANES, left)
-                total += weight * load_first(given, source + channel, _LANES, left)
-                store_first(summed, target + channel, total, left)
-                keep_rolled()
+    for pair in links:
+        given, summed = sums[pairs.rows[pair], k], features[pairs.sources[pair]]
+        for channel in range(0, len(given), 16):
+            left = len(given) - channel
+            term = pairs.weights[pair] * load_first(given, channel, 16, left)
+            store_first(summed, channel, load_first(summed, channel, 16, left) + term, left)
+            keep_rolled()
 
 
 @kernel
 def _pool(features: np.ndarray, indices: np.ndarray, mean: bool) -> np.ndarray:
-    steps, _, width = features.shape
-    pooled = np.full((steps, len(indices), width), 0 if mean else -np.inf, np.float32)
+    steps, points, width = features.shape
+    _check_indices(indices, points)
+    pooled = np.empty((steps, len(indices), width), float32)
     for step in range(steps):
-        for row in range(len(indices)):
-            result, count = pooled[step, row], 0
+        _pool_step(features[step], indices, mean, pooled[step])
+    return pooled
+
+
+@inline
+def _pool_step(features: np.ndarray, indices: np.ndarray, mean: bool, pooled: np.ndarray) -> None:
+    width = features.shape[1]
+    for row in range(len(indices)):
+        for channel in range(0, width, _LANES):
+            held, count = full(0 if mean else -np.inf, float32, _LANES), 0
             for source in indices[row]:
                 if source < 0:
                     break
-                count += 1
-                for channel in range(width):
-                    held, value = result[channel], features[step, source, channel]
-                    result[channel] = held + value if mean else max(held, value)
-            if mean:
-                for channel in range(width):
-                    result[channel] /= np.float32(count)
-    return pooled
+                values = load_first(features, source * width + channel, _LANES, width - channel)
+                held, count = held + values if mean else maximum(values, held), count + 1
+            store_first(pooled[row], channel, held, width - channel)
+        for channel in range(width if mean else 0):
+            pooled[row, channel] /= float32(count)

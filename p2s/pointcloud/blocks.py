@@ -5,6 +5,8 @@ that its box lets a search pass over it. Rounding is monotonic, so the distance 
 more than that to a point inside it, and passing over changes no result.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, int32
 
@@ -85,14 +87,23 @@ def _curve_codes(clouds: np.ndarray, measured: int) -> np.ndarray:
 
 
 @kernel
+def aligned(rows: int, columns: int, dtype: Any) -> np.ndarray:
+    """Room for 4-byte values from a cache line's start. A vector across two lines costs double."""
+    room = np.empty(rows * columns + 16, dtype)
+    first = -np.intp(room.ctypes.data) % 64 // 4
+    return room[first : first + rows * columns].reshape(rows, columns)
+
+
+@kernel
 def allocate(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Room for a cloud's `points` [3, slots], their `indices` and their `boxes` [6, blocks].
 
     Spare slots and boxes lie at infinity.
     """
     blocks = -(-size // BLOCK)
-    points = np.full((3, blocks * BLOCK), np.inf, float32)
-    boxes = np.full((6, -(-blocks // BOXES) * BOXES), np.inf, float32)
+    points = aligned(3, blocks * BLOCK, float32)
+    boxes = aligned(6, -(-blocks // BOXES) * BOXES, float32)
+    points[:] = boxes[:] = np.inf
     return points, np.arange(size), boxes
 
 

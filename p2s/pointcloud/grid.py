@@ -1,18 +1,16 @@
 """Grid subsampling and ball search, for clouds whose points follow each other in one array.
 
-`owners` holds each point's cloud, in ascending order.
+`owners` holds each point's cloud, in ascending order. The kernels check that themselves, since
+each NumPy call around them would hand the interpreter to another thread.
 """
 
-import math
-
 import numpy as np
+from numpy import float32, int32, int64
 
 from p2s.errors import CloudError, ProgramError
-from p2s.jit import kernel
-from p2s.jit.lanes import bits, cast, count_bits
-from p2s.jit.memory import load, store
-from p2s.jit.positions import OVERRUN, append_positions
-from p2s.pointcloud.blocks import BLOCK, FINITE, allocate, distances
+from p2s.jit import inline, kernel, plain
+from p2s.pointcloud.balls import search_balls
+from p2s.pointcloud.sorting import stable_order
 
 CELLS_FROM_ORIGIN = 1_000_000
 """With 21 bits an axis, one integer names a cell."""
@@ -26,57 +24,89 @@ def grid_subsample(
     The means come in the order of their cells, whatever the order of the points. The origin is a
     cell's centre, so that rounding cannot split a flat, centred cloud in two.
     """
-    _check_clouds(values, owners)
-    reach = np.abs(values[:, :3]).max(initial=0)
-    if not reach < CELLS_FROM_ORIGIN * cell:
+    points, owners = _clouds(values, owners)
+    means, mean_owners = _subsample(points, plain(values, float32), owners, float(cell))
+    if len(points) and not len(means):
         raise CloudError(
-            f"the cloud reaches {reach:.3g}, and the limit is {CELLS_FROM_ORIGIN:,} cells of "
-            f"{cell:g} from the origin; centre it, or use larger cells"
+            f"the cloud reaches {np.abs(points).max():.3g}, and the limit is {CELLS_FROM_ORIGIN:,} "
+            f"cells of {cell:g} from the origin; centre it, or use larger cells"
         )
-    return _subsample(np.ascontiguousarray(values), owners, float(cell))
+    return means, mean_owners
 
 
-def _check_clouds(points: np.ndarray, owners: np.ndarray) -> None:
-    fits = points.ndim == 2 and points.shape[1] >= 3 and owners.shape == points.shape[:1]
-    if not fits or (owners[1:] < owners[:-1]).any():
-        raise ProgramError(f"points {list(points.shape)} must be [n, 3+], with n owners in order")
+def _clouds(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates and their owners, as the kernels take them."""
+    if points.ndim != 2 or points.shape[1] < 3 or owners.shape != points.shape[:1]:
+        raise ProgramError(f"points {list(points.shape)} must be [n, 3+], with n owners")
+    return plain(points[:, :3], float32), plain(owners, int64)
+
+
+@inline
+def _check_order(owners: np.ndarray) -> None:
+    falls = False
+    for index in range(len(owners) - 1):
+        falls |= owners[index + 1] < owners[index]
+    if falls:
+        raise ProgramError("the points' owners are not in ascending order")
 
 
 @kernel
 def _subsample(
-    values: np.ndarray, owners: np.ndarray, cell: float
+    points: np.ndarray, values: np.ndarray, owners: np.ndarray, cell: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    means = np.empty(values.shape, np.float32)
-    mean_owners = np.empty_like(owners)
-    total = np.zeros(values.shape[1], np.float64)
+    """Gives no means if a point is off the grid."""
+    _check_order(owners)
+    means, mean_owners = np.empty_like(values), np.empty_like(owners)
     found = start = 0
     while start < len(values):
         stop = np.searchsorted(owners, owners[start], side="right")
-        keys = _cell_keys(values[start:stop], cell)
-        order = np.argsort(keys)
-        members = 0
-        for rank, point in enumerate(order):
-            for channel in range(len(total)):
-                total[channel] += values[start + point, channel]
-            members += 1
-            if rank + 1 == len(order) or keys[order[rank + 1]] != keys[point]:
-                for channel in range(len(total)):
-                    means[found, channel] = total[channel] / members
-                mean_owners[found] = owners[start]
-                total[:] = members = 0
-                found += 1
-        start = stop
+        keys = _cell_keys(points[start:stop].ravel(), cell)
+        if not len(keys):
+            return means[:0], mean_owners[:0]
+        cells = _average(values[start:stop], keys, means[found:])
+        mean_owners[found : found + cells] = owners[start]
+        found, start = found + cells, stop
     return means[:found], mean_owners[:found]
 
 
 @kernel
-def _cell_keys(cloud: np.ndarray, cell: float) -> np.ndarray:
-    keys = np.zeros(len(cloud), np.int64)
-    for point in range(len(cloud)):
-        for axis in range(3):
-            index = math.floor(cloud[point, axis] / cell + 0.5) + CELLS_FROM_ORIGIN
-            keys[point] = keys[point] << 21 | index
+def _cell_keys(coordinates: np.ndarray, cell: float) -> np.ndarray:
+    """Each point's cell, counted within the cube around the cloud so that there are few digits."""
+    steps, within = np.empty(len(coordinates), int32), True
+    for index in range(len(steps)):
+        within &= abs(coordinates[index]) < CELLS_FROM_ORIGIN * cell
+    if not within:
+        return np.empty(0, int64)
+    low, high = CELLS_FROM_ORIGIN, -CELLS_FROM_ORIGIN
+    for index in range(len(steps)):
+        steps[index] = np.floor(coordinates[index] / cell + 0.5)
+        low, high = min(low, steps[index]), max(high, steps[index])
+    keys, side = np.empty(len(steps) // 3, int64), high - low + 1
+    for point in range(len(keys)):
+        x, y, z = steps[3 * point] - low, steps[3 * point + 1] - low, steps[3 * point + 2] - low
+        keys[point] = (x * side + y) * side + z
     return keys
+
+
+@kernel
+def _average(values: np.ndarray, keys: np.ndarray, means: np.ndarray) -> int:
+    """Write the mean of `values` for each distinct key, in order, and return how many there are."""
+    places, cells, previous = np.empty(len(keys), np.uint32), 0, -1
+    for point in stable_order(keys):
+        cells += keys[point] != previous
+        places[point], previous = cells - 1, keys[point]
+    totals, members = np.empty(cells), np.zeros(cells, int32)
+    for place in places:
+        members[place] += 1
+    for channel in range(values.shape[1]):
+        totals[:] = 0
+        for point in range(len(places)):
+            totals[places[point]] += values[point, channel]
+        for index in range(cells):
+            totals[index] /= members[index]
+        for index in range(cells):
+            means[index, channel] = totals[index]
+    return cells
 
 
 def radius_neighbours(
@@ -93,11 +123,8 @@ def radius_neighbours(
     `askers` are the queries' owners. Of more than `limit` points, the nearest are kept. Ties go by
     the points' order, which depends on the cloud alone once it has been through `grid_subsample`.
     """
-    _check_clouds(points, owners)
-    _check_clouds(queries, askers)
-    neighbours = np.full((len(queries), limit), -1, np.int32)
-    points, queries = np.ascontiguousarray(points), np.ascontiguousarray(queries)
-    _search_clouds(points, owners, queries, askers, float(radius), neighbours)
+    neighbours = np.empty((len(queries), limit), int32)
+    _search_clouds(*_clouds(points, owners), *_clouds(queries, askers), float(radius), neighbours)
     return neighbours
 
 
@@ -110,56 +137,12 @@ def _search_clouds(
     radius: float,
     neighbours: np.ndarray,
 ) -> None:
+    _check_order(owners)
+    _check_order(askers)
     first = 0
     while first < len(queries):
         last = np.searchsorted(askers, askers[first], side="right")
         start = np.searchsorted(owners, askers[first])
         stop = np.searchsorted(owners, askers[first], side="right")
-        order = start + np.argsort(points[start:stop, 0], kind="mergesort")
-        _search(points, order, queries[first:last], radius, neighbours[first:last])
+        search_balls(points, start, stop, queries[first:last], radius, neighbours[first:last])
         first = last
-
-
-@kernel
-def _search(
-    points: np.ndarray,
-    order: np.ndarray,
-    queries: np.ndarray,
-    radius: float,
-    neighbours: np.ndarray,
-) -> None:
-    """`order` sorts a cloud's `points` by x, so each query need only measure one slab of them."""
-    axes, _, _ = allocate(len(order))
-    for slot in range(len(order)):
-        for axis in range(3):
-            axes[axis, slot] = points[order[slot], axis]
-    starts = axes[0, ::BLOCK].copy()
-    farthest = min(np.float32(radius * radius).view(np.int32), FINITE)  # spare slots lie beyond
-    room, limit = axes.shape[1] + BLOCK, neighbours.shape[1]
-    spare = np.empty((4, room), np.int32)
-    squares, inside, kept, ranked = spare[0], spare[1], spare[2], spare[3]
-    lanes = np.empty(BLOCK + OVERRUN, np.uint16)
-    for row in range(len(queries)):
-        query, count = (queries[row, 0], queries[row, 1], queries[row, 2]), 0
-        block = max(np.searchsorted(starts, query[0] - 1.001 * radius) - 1, 0)
-        while block < len(starts) and starts[block] <= query[0] + 1.001 * radius:
-            found = distances(axes, block, query)
-            store(squares, block * BLOCK, found)
-            added = append_positions(lanes, 0, bits(found <= farthest), 0)
-            store(inside, count, cast(load(lanes, 0, BLOCK), np.int32) + block * BLOCK)
-            count, block = count + added, block + 1
-        if count <= limit:
-            for rank in range(count):
-                neighbours[row, rank] = order[np.uintp(inside[rank])]
-            continue
-        for index in range(count):
-            kept[index] = squares[np.uintp(inside[index])]
-        if count > BLOCK:
-            neighbours[row] = order[inside[np.argsort(kept[:count], kind="mergesort")[:limit]]]
-            continue
-        everyone, real = load(kept, 0, BLOCK), ~(-2 << count - 1)
-        for index in range(count):  # a point's rank is the number of points that go before it
-            earlier = bits(everyone == kept[index]) & ~(-1 << index)
-            ranked[count_bits(bits(everyone < kept[index]) & real | earlier)] = inside[index]
-        for rank in range(limit):
-            neighbours[row, rank] = order[np.uintp(ranked[rank])]

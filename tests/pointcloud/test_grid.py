@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -68,12 +70,38 @@ def test_arrays_that_do_not_fit_each_other_are_refused():
             call()
 
 
-@pytest.mark.parametrize(("radius", "limit"), [(0.5, 40), (0.75, 8), (2.0, 30), (1e30, 3)])
+def assert_in_order_of_x_unless_crowded(points, queries, radius, limit):
+    owners, askers = np.zeros(len(points), np.int64), np.zeros(len(queries), np.int64)
+    found = radius_neighbours(points, owners, queries, askers, radius=radius, limit=limit)
+    along_x = points[:, 0].argsort(kind="stable")
+    for row, query in zip(found, queries, strict=True):
+        squares = ((points - query).astype(np.float64) ** 2).sum(axis=1)
+        near = along_x[squares[along_x] <= radius**2]
+        if len(near) > limit:
+            near = near[squares[near].argsort(kind="stable")[:limit]]
+        assert row.tolist() == [*near, *[-1] * (limit - len(near))]
+
+
+@pytest.mark.parametrize(
+    ("radius", "limit"), [(0.5, 40), (0.75, 8), (1.0, 77), (2.0, 30), (1e30, 3), (1e30, 701)]
+)
 def test_a_crowded_ball_keeps_the_nearest_and_breaks_ties_by_order(radius, limit):
     points = np.round(4 * np.random.default_rng(0).normal(size=(700, 3)).astype(np.float32)) / 4
-    points, owners = points[points[:, 0].argsort()], np.zeros(700, np.int64)
-    found = radius_neighbours(points, owners, points, owners, radius=radius, limit=limit)
-    for row, query in zip(found, points, strict=True):
-        squares = ((points - query).astype(np.float64) ** 2).sum(axis=1)
-        near = squares.argsort(kind="stable")[:limit]
-        assert sorted(row[row >= 0]) == sorted(near[squares[near] <= radius**2])
+    assert_in_order_of_x_unless_crowded(points, points, radius, limit)
+
+
+def test_a_wall_of_more_points_than_16_bits_count_is_searched_whole():
+    wall = stacked(0, [70_001])[0] * np.float32([1e-4, 1, 1])
+    assert_in_order_of_x_unless_crowded(wall, wall[:30], 0.02, 21)
+
+
+def test_a_query_whose_cloud_has_no_points_has_no_neighbours():
+    points, owners = stacked(0, [5, 0, 5])
+    found = radius_neighbours(points, owners, points[:3], np.arange(3), radius=9, limit=6)
+    assert (found >= 0).sum(axis=1).tolist() == [5, 0, 5]
+
+
+def test_cells_at_the_grids_far_corners_stay_apart():
+    corners = 999_999 * np.array(list(itertools.product((-1, 1), repeat=3)), np.float32)
+    means, _ = grid_subsample(corners[::-1], np.zeros(8, np.int64), cell=1)
+    np.testing.assert_array_equal(means, corners)
