@@ -12,6 +12,7 @@ from p2s.jit.lanes import full, keep_rolled, where
 from p2s.jit.memory import load_first, store_first
 from p2s.jit.vector import maximum
 from p2s.pointcloud.blocks import aligned
+from p2s.pointcloud.checks import all_between
 from p2s.pointcloud.correlation import MOST_NEIGHBOURS, Pairs, allocate_pairs, correlate, pair_up
 
 _LANES = 64
@@ -29,10 +30,10 @@ def kernel_point_sum(
     reach: float,
 ) -> np.ndarray:
     """`Σᵢ max(0, 1 − ‖xᵢ − x − pₖ‖ / reach) · fᵢ` for each kernel point pₖ, as [T, m, K·D]."""
-    features, indices = _neighbourhood(features, indices)
-    if features.shape[1] != len(points):
+    if features.ndim != 3 or features.shape[1] != len(points):
         raise ProgramError(f"{len(points)} points do not fit the features {list(features.shape)}")
-    return _sum(features, *_geometry(points, queries, indices, kernel_points, reach))[0]
+    geometry = _geometry(points, queries, indices, kernel_points, reach)
+    return _sum(plain(features, float32), *geometry)[0]
 
 
 def kernel_point_macs(
@@ -67,13 +68,16 @@ def kernel_point_spread(
 
 def pool_neighbours(features: np.ndarray, indices: np.ndarray, *, mean: bool) -> np.ndarray:
     """The maximum, or else the `mean`, as [T, m, D]. Every query must have a neighbour."""
-    return _pool(*_neighbourhood(features, indices), bool(mean))
+    if features.ndim != 3:
+        raise ProgramError(f"the features {list(features.shape)} are not [steps, points, channels]")
+    return _pool(plain(features, float32), _among(indices, features.shape[1]), bool(mean))
 
 
-def _neighbourhood(features: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if features.ndim != 3 or indices.ndim != 2:
-        raise ProgramError(f"neighbours {indices.shape} do not fit the features {features.shape}")
-    return plain(features, float32), plain(indices, int32)
+def _among(indices: np.ndarray, points: int) -> np.ndarray:
+    indices = plain(indices, int32)
+    if indices.ndim != 2 or not all_between(indices, -1, points - 1):
+        raise ProgramError(f"the neighbours {list(indices.shape)} are not among {points:,} points")
+    return indices
 
 
 def _geometry(
@@ -83,23 +87,14 @@ def _geometry(
     kernel_points: np.ndarray,
     reach: float,
 ) -> Geometry:
+    indices = _among(indices, len(points))
     shapes = [points.shape[1:], queries.shape, kernel_points.shape[1:]]
     if shapes != [(3,), (len(indices), 3), (3,)]:
         raise ProgramError(f"points, queries and kernel points {shapes} do not fit each other")
     if indices.shape[1] > MOST_NEIGHBOURS:
         raise ProgramError(f"{indices.shape[1]:,} neighbours; the limit is {MOST_NEIGHBOURS:,}")
     points, queries = plain(points, float32), plain(queries, float32)
-    return points, queries, plain(indices, int32), plain(kernel_points, float32), float32(reach)
-
-
-@inline
-def _check_indices(indices: np.ndarray, points: int) -> None:
-    """Here, since a NumPy call would hand the interpreter to another thread."""
-    beyond = False
-    for index in indices.flat:
-        beyond |= index >= int32(points)
-    if beyond:
-        raise ProgramError("the neighbours are not among the points")
+    return points, queries, indices, plain(kernel_points, float32), float32(reach)
 
 
 @kernel
@@ -112,7 +107,6 @@ def _sum(
     reach: float,
 ) -> tuple[np.ndarray, int]:
     """The sums, and the number of links."""
-    _check_indices(indices, len(points))
     steps, _, width = features.shape
     row = len(kernel_points) * width
     sums = aligned(steps, len(queries) * row, float32)
@@ -184,7 +178,6 @@ def _spread(
     kernel_points: np.ndarray,
     reach: float,
 ) -> np.ndarray:
-    _check_indices(indices, len(points))
     features = np.zeros((len(sums), len(points), sums.shape[3]), float32)
     pairs = allocate_pairs(indices.shape[1])
     for first in range(0, len(queries), pairs.queries):
@@ -211,8 +204,7 @@ def _scatter(
 
 @kernel
 def _pool(features: np.ndarray, indices: np.ndarray, mean: bool) -> np.ndarray:
-    steps, points, width = features.shape
-    _check_indices(indices, points)
+    steps, _, width = features.shape
     pooled = np.empty((steps, len(indices), width), float32)
     for step in range(steps):
         _pool_step(features[step], indices, mean, pooled[step])

@@ -15,6 +15,7 @@ from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import greatest, least, view, where
 from p2s.jit.memory import load
 from p2s.jit.vector import Vector, maximum
+from p2s.pointcloud.checks import all_between
 
 BLOCK = 64
 BOXES = 16
@@ -36,19 +37,11 @@ def checked(clouds: np.ndarray, name: str = "clouds") -> np.ndarray:
     clouds = plain(clouds, float32)
     if clouds.ndim != 3 or clouds.shape[2] != 3 or not clouds.shape[1]:
         raise CloudError(f"{name} have the shape {clouds.shape}, not [batch, points, 3]")
-    if not _in_range(clouds.ravel()):
+    if not all_between(clouds, -_LARGEST_COORDINATE, _LARGEST_COORDINATE):
         raise CloudError(
             f"{name} hold a coordinate that is not a number within ±{_LARGEST_COORDINATE:g}"
         )
     return clouds
-
-
-@kernel
-def _in_range(coordinates: np.ndarray) -> bool:
-    valid = 0
-    for index in range(len(coordinates)):
-        valid += abs(coordinates[index]) <= float32(_LARGEST_COORDINATE)
-    return valid == len(coordinates)
 
 
 def spatial_order(clouds: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

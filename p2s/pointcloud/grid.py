@@ -1,19 +1,21 @@
 """Grid subsampling and ball search, for clouds whose points follow each other in one array.
 
-`owners` holds each point's cloud, in ascending order. The kernels check that themselves, since
-each NumPy call around them would hand the interpreter to another thread.
+`owners` holds each point's cloud, in ascending order.
 """
 
 import numpy as np
 from numpy import float32, int32, int64
 
 from p2s.errors import CloudError, ProgramError
-from p2s.jit import inline, kernel, plain
+from p2s.jit import kernel, plain
 from p2s.pointcloud.balls import search_balls
+from p2s.pointcloud.checks import all_between, ascending
 from p2s.pointcloud.sorting import stable_order
 
 CELLS_FROM_ORIGIN = 1_000_000
 """With 21 bits an axis, one integer names a cell."""
+
+_LARGEST = float(np.finfo(float32).max)
 
 
 def grid_subsample(
@@ -25,44 +27,33 @@ def grid_subsample(
     cell's centre, so that rounding cannot split a flat, centred cloud in two.
     """
     points, owners = _clouds(values, owners)
-    means, mean_owners = _subsample(points, plain(values, float32), owners, float(cell))
-    if len(points) and not len(means):
+    reach = min(CELLS_FROM_ORIGIN * cell, _LARGEST)
+    if not (cell > 0 and all_between(points, -reach, reach)):
         raise CloudError(
             f"the cloud reaches {np.abs(points).max():.3g}, and the limit is {CELLS_FROM_ORIGIN:,} "
             f"cells of {cell:g} from the origin; centre it, or use larger cells"
         )
-    return means, mean_owners
+    return _subsample(points, plain(values, float32), owners, float(cell))
 
 
 def _clouds(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The coordinates and their owners, as the kernels take them."""
-    if points.ndim != 2 or points.shape[1] < 3 or owners.shape != points.shape[:1]:
-        raise ProgramError(f"points {list(points.shape)} must be [n, 3+], with n owners")
-    return plain(points[:, :3], float32), plain(owners, int64)
-
-
-@inline
-def _check_order(owners: np.ndarray) -> None:
-    falls = False
-    for index in range(len(owners) - 1):
-        falls |= owners[index + 1] < owners[index]
-    if falls:
-        raise ProgramError("the points' owners are not in ascending order")
+    owners = plain(owners, int64)
+    fits = points.ndim == 2 and points.shape[1] >= 3 and owners.shape == points.shape[:1]
+    if not (fits and ascending(owners)):
+        raise ProgramError(f"points {list(points.shape)} must be [n, 3+], with n owners in order")
+    return plain(points[:, :3], float32), owners
 
 
 @kernel
 def _subsample(
     points: np.ndarray, values: np.ndarray, owners: np.ndarray, cell: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gives no means if a point is off the grid."""
-    _check_order(owners)
     means, mean_owners = np.empty_like(values), np.empty_like(owners)
     found = start = 0
     while start < len(values):
         stop = np.searchsorted(owners, owners[start], side="right")
         keys = _cell_keys(points[start:stop].ravel(), cell)
-        if not len(keys):
-            return means[:0], mean_owners[:0]
         cells = _average(values[start:stop], keys, means[found:])
         mean_owners[found : found + cells] = owners[start]
         found, start = found + cells, stop
@@ -72,11 +63,7 @@ def _subsample(
 @kernel
 def _cell_keys(coordinates: np.ndarray, cell: float) -> np.ndarray:
     """Each point's cell, counted within the cube around the cloud so that there are few digits."""
-    steps, within = np.empty(len(coordinates), int32), True
-    for index in range(len(steps)):
-        within &= abs(coordinates[index]) < CELLS_FROM_ORIGIN * cell
-    if not within:
-        return np.empty(0, int64)
+    steps = np.empty(len(coordinates), int32)
     low, high = CELLS_FROM_ORIGIN, -CELLS_FROM_ORIGIN
     for index in range(len(steps)):
         steps[index] = np.floor(coordinates[index] / cell + 0.5)
@@ -137,8 +124,6 @@ def _search_clouds(
     radius: float,
     neighbours: np.ndarray,
 ) -> None:
-    _check_order(owners)
-    _check_order(askers)
     first = 0
     while first < len(queries):
         last = np.searchsorted(askers, askers[first], side="right")

@@ -9,6 +9,8 @@ from p2s.errors import ProgramError
 from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import full, keep_rolled
 from p2s.jit.memory import load_first, store, store_first
+from p2s.pointcloud.blocks import aligned
+from p2s.pointcloud.checks import all_between
 
 _LANES = 16
 
@@ -29,11 +31,11 @@ def group_affine(
     """
     *leading, batch, points, width = features.shape
     fits = neighbours.ndim == 3 and centres.shape == neighbours.shape[:2] and len(centres) == batch
-    within = all(each.min() >= 0 and each.max() < points for each in (centres, neighbours))
+    indices = [plain(each, np.int64) for each in (centres, neighbours)]
+    within = all(each.size and all_between(each, 0, points - 1) for each in indices)
     if not (fits and within and scale.shape == shift.shape == (width,)):
         raise ProgramError(f"the groups do not fit their features {list(features.shape)}")
     clouds, scale, shift = (plain(each, float32) for each in (features, scale, shift))
-    indices = (plain(each, np.int64) for each in (centres, neighbours))
     grouped = _group(clouds.reshape(-1, points, width), *indices, scale, shift, float(epsilon))
     return grouped.reshape(*leading, *neighbours.shape, 2 * width)
 
@@ -48,7 +50,8 @@ def _group(
     epsilon: float,
 ) -> np.ndarray:
     (batch, count, members), width = neighbours.shape, len(scale)
-    grouped = np.empty((len(clouds), count, members, 2 * width), float32)
+    shape = len(clouds), count, members, 2 * width
+    grouped = aligned(len(clouds), count * members * 2 * width, float32).reshape(shape)
     spare = np.empty((2, _LANES), float32)
     for number in range(len(clouds)):
         cloud, chosen, near = clouds[number], centres[number % batch], neighbours[number % batch]

@@ -5,6 +5,7 @@ from numba import njit
 
 from p2s.errors import CloudError
 from p2s.jit import kernel
+from p2s.pointcloud.sorting import stable_order
 
 CELLS_PER_SPREAD = 512
 STRAY = 16  # times the mean distance from the centre
@@ -124,13 +125,23 @@ def random_rows(cloud: np.ndarray, count: int) -> np.ndarray:
     """
     if len(cloud) == count:
         return np.arange(count)
-    hashes = _cell_hashes(cloud)
-    if not len(hashes):
+    if not len(chosen := _lowest_cells(cloud, count)):
         raise too_large(cloud)
-    share = 1.25 * count / len(cloud)
+    return chosen[:count] if len(chosen) >= count else np.resize(chosen, count)
+
+
+@kernel
+def _lowest_cells(cloud: np.ndarray, count: int) -> np.ndarray:
+    """A row from each of at least `count` cells, or from all, in the order of their hashes."""
+    hashes = _cell_hashes(cloud)
+    rows, share = np.empty(len(hashes), np.int64), 1.25 * count / len(cloud)
     while True:
-        rows = np.flatnonzero(hashes <= int(min(share, 1) * 0xFFFFFFFF))
-        chosen = _one_per_cell(cloud, hashes, rows[hashes[rows].argsort()])
+        highest, found = int(min(share, 1) * 0xFFFFFFFF), 0
+        for row in range(len(hashes)):
+            rows[found] = row
+            found += hashes[row] <= highest
+        by_hash = stable_order(hashes[rows[:found]].astype(np.int64))
+        chosen = _one_per_cell(cloud, hashes, rows[by_hash])
         if len(chosen) >= count or share >= 1:
-            return np.resize(chosen, count)
+            return chosen
         share *= 4

@@ -69,7 +69,7 @@ class Preprocessing:
             return prepared
         for index, cloud in enumerate(batch):
             table = self.table(sample_surface(self.cloud(cloud)))
-            prepared[index] = self.normalised(table[random_rows(table, self.points)])
+            prepared[index] = self.normalised(table.take(random_rows(table, self.points), axis=0))
         return prepared
 
     def cloud(self, source: Cloud | ArrayLike) -> Cloud:

@@ -6,9 +6,12 @@ from p2s.models import streamnet
 from p2s.pointcloud.moments import describe_patches
 
 
-@pytest.mark.parametrize(("count", "radii"), [(1, ()), (16, (0.3,)), (37, (0.1, 0.25, 0.9))])
-def test_the_kernel_equals_the_definition(count, radii):
-    points = np.random.default_rng(0).uniform(-0.6, 0.6, (2, 500, 3)).astype(np.float32)
+@pytest.mark.parametrize(
+    ("size", "count", "radii"),
+    [(500, 1, ()), (500, 16, (0.3,)), (501, 37, (0.1, 0.25, 0.9)), (9001, 131, (0.07, 0.2))],
+)
+def test_the_kernel_equals_the_definition(size, count, radii):
+    points = np.random.default_rng(0).uniform(-0.6, 0.6, (2, size, 3)).astype(np.float32)
     exact = torch.tensor(points, dtype=torch.float64)
     expected = streamnet.describe_patches(exact, exact[:, :count], radii)
     found = describe_patches(points, points[:, :count], np.array(radii))
