@@ -179,6 +179,30 @@ def test_polygons_of_several_sizes(tmp_path):
         assert_array_equal(mesh.points, corners)
 
 
+@pytest.mark.parametrize("sizes", [(3,), (4,), (3, 4)])
+def test_an_off_file_gives_what_trimesh_reads(tmp_path, sizes):
+    rng = np.random.default_rng(0)
+    lines = [f"{x} {y:e}\t{z} 255 0 0 255" for x, y, z in rng.normal(size=(31, 3))]
+    for size in rng.choice(sizes, 17):
+        lines.append(" ".join(map(str, [size, *rng.choice(31, size), *[0.5] * rng.choice([0, 3])])))
+    (path := tmp_path / "a.off").write_text("COFF31 17 0\n" + "\n".join(lines))
+    mesh, expected = read_cloud(path), trimesh.load(path, process=False)
+    assert_array_equal(mesh.points, expected.vertices)
+    assert_array_equal(mesh.faces, expected.faces)
+
+
+def test_an_off_pentagon_becomes_a_fan(tmp_path):
+    (path := tmp_path / "a.off").write_text("OFF\n5 1 0\n" + "0 0 0\n" * 5 + "5 4 3 2 1 0\n")
+    assert read_cloud(path).faces.tolist() == [[4, 3, 2], [4, 2, 1], [4, 1, 0]]
+
+
+@pytest.mark.parametrize("face", ["3 0 1", "4 0 1 2", "3 0 1 3", "3 0 1 -1", "-3 0 1 2", "3 0 1 x"])
+def test_an_off_file_with_a_damaged_face_is_refused(tmp_path, face):
+    (path := tmp_path / "a.off").write_text(f"OFF\n3 2 0\n0 0 0\n1 0 0\n0 1 0\n{face}\n3 0 1 2\n")
+    with pytest.raises(CloudError, match=r"damaged|not among"):
+        read_cloud(path)
+
+
 def test_polygons_whose_sizes_average_to_the_first(tmp_path):
     faces = "element face 3\nproperty list uchar int vertex_indices\n"
     body = struct.pack("<B4iB3iB5i", 4, 0, 1, 2, 3, 3, 4, 5, 6, 5, 7, 8, 9, 10, 11)

@@ -1,14 +1,14 @@
-"""OFF, OBJ and STL through trimesh, with the checks on length that it leaves out."""
+"""OFF through NumPy, and OBJ and STL through trimesh, with the checks on length that it lacks."""
 
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from trimesh.exchange.obj import load_obj
-from trimesh.exchange.off import load_off
 from trimesh.exchange.ply import load_ply
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 from trimesh.geometry import triangulate_quads
@@ -20,16 +20,33 @@ from p2s.pointcloud.formats.columns import scaled
 
 def read_off(path: Path) -> Cloud:
     text = re.sub("#.*", "", _text(path))
-    header = re.match(r"\s*C?N?OFF\s*(\d+)[ \t]+(\d+).*", text)  # ModelNet fuses OFF and the counts
+    # ModelNet fuses OFF and the counts.
+    header = re.match(r"(?m)\s*C?N?OFF\s*(\d+)[ \t]+(\d+)[-\d \t]*$", text)
     if header is None:
         raise CloudError("it does not start with OFF and its counts, so it is not an OFF file")
     vertices, faces = int(header[1]), int(header[2])
     check_count(vertices)
     lines = list(filter(str.strip, text[header.end() :].splitlines()))
     check_length(min(len(lines), vertices), vertices)
-    if faces:
-        check_face_lines(lines[vertices : vertices + faces], faces)
-    return _joined(load_off(io.StringIO(text)))
+    if not vertices:
+        raise CloudError("there are no points")
+    points = np.loadtxt(lines[:vertices], comments=None, usecols=range(3), ndmin=2)
+    if not faces:
+        return make_cloud(points)
+    check_face_lines(face_lines := lines[vertices : vertices + faces], faces)
+    return make_cloud(points, triangles(_off_polygons(face_lines)))
+
+
+def _off_polygons(lines: list[str]) -> Any:
+    """Each line's corners, which follow their count. A colour may follow them."""
+    integers = partial(np.loadtxt, lines, np.int64, comments=None, ndmin=2)
+    counts: Any = integers(usecols=0).ravel()
+    if (counts == 3).all():
+        return integers(usecols=(1, 2, 3))
+    polygons = [line.split()[1 : count + 1] for line, count in zip(lines, counts, strict=True)]
+    if any(len(corners) != count for corners, count in zip(polygons, counts, strict=True)):
+        raise CloudError("a face has fewer corners than it declares; the file is damaged")
+    return [list(map(int, corners)) for corners in polygons]
 
 
 def read_obj(path: Path) -> Cloud:
