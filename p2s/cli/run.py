@@ -1,7 +1,9 @@
 """`p2s run`: a program on files, folders or standard input."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+import atexit
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +51,12 @@ def run(
     A FILE may be a folder, or - for standard input. A file that cannot be used is reported, the
     others are still processed, and the exit status is 1.
     """
-    from p2s.cli import run_output
-    from p2s.runtime.jobs import run_files
-    from p2s.runtime.scenes import category_input
+    with _starting_up():
+        from p2s.cli import run_output
+        from p2s.runtime.jobs import run_files
+        from p2s.runtime.scenes import category_input
 
-    program = open_program(program_file)
+        program = open_program(program_file)
     category_input(program.classes if program.task == "segment" else (), category)
     inputs, failures = _find(files)
     names = [path for path, _ in inputs]
@@ -96,6 +99,19 @@ def run(
             raise SystemExit(1)  # from inside, so that an earlier table is not replaced by nothing
     if failures:
         raise CloudError(f"{failures:,} of {failures + successes:,} inputs could not be processed")
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """Spare the garbage collector the modules, which last. It would take a quarter of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        click.get_current_context().call_on_close(gc.unfreeze)
+        atexit.register(gc.freeze)
 
 
 def _find(arguments: Sequence[str]) -> tuple[list[tuple[Path, Path]], int]:

@@ -1,7 +1,11 @@
 """Checking that a program's stages fit together, before any of them runs."""
 
 import math
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from itertools import chain
+from types import ModuleType
 
 import numpy as np
 
@@ -56,11 +60,20 @@ def _check_core_map(program: Program, target: Target) -> None:
             raise ProgramError(f"its core map for {name} is malformed")
 
 
+@cache
+def _onnx_schema() -> ModuleType:
+    """ONNX's protobuf classes alone. The package around them takes 0.4 s to import."""
+    package = find_spec("onnx")
+    spec = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
+    if not (spec and spec.loader):
+        raise ProgramError("its float layers cannot be checked without onnx; reinstall p2s")
+    spec.loader.exec_module(schema := module_from_spec(spec))
+    return schema
+
+
 def _check_float_stage(index: int, stage: FloatStage) -> None:
     """ONNX can name weights in other files, and operators that load them."""
-    import onnx
-
-    model = onnx.ModelProto.FromString(stage.model)
+    model = _onnx_schema().ModelProto.FromString(stage.model)
     graph = model.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     tensors = [*graph.initializer, *(t for each in attributes for t in (each.t, *each.tensors))]

@@ -67,12 +67,12 @@ def test_the_bundled_model_keeps_to_its_budget(compiled, capsys):
     assert record["system_energy_j"] > record["chip_energy_j"]
 
 
-def test_running_a_program_imports_neither_torch_nor_lava(compiled):
+def test_running_a_program_imports_none_of_torch_lava_and_onnx(compiled):
     program, _ = compiled
     script = (
         "import sys, p2s; "
         "p2s.Session(p2s.load(sys.argv[1])).run(p2s.read_points(sys.argv[2])); "
-        "print({'torch', 'lava'} & set(sys.modules))"
+        "print({'torch', 'lava', 'onnx'} & set(sys.modules))"
     )
     assert python("-c", script, program, program.with_name("chair.npy")).strip() == "set()"
 
