@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.core.registry import cpu_target
 from numpy.typing import DTypeLike
 
 _ROOT = Path(__file__).parents[2]
@@ -27,6 +28,12 @@ inline: Any = njit(forceinline=True, **_PART)
 
 routine: Any = njit(**_PART)
 """As `inline`, for a part that is too large to copy into its callers."""
+
+
+def processor_has(feature: str) -> bool:
+    """Whether kernels are compiled for a processor with LLVM's `feature`."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"+{feature}" in features.split(",")
 
 
 def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -53,6 +60,7 @@ def _source(module: str) -> bytes:
     return (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
 
 
+@cache
 def _imports(module: str) -> set[str]:
     """`module`, and the modules of p2s that it takes names from, however indirectly."""
     names = re.findall(r"^from (p2s\.[\w.]+) import", _source(module).decode(), re.MULTILINE)

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from p2s.jit.vector import VectorType, common_type, convert, intrinsic, shuffle
+from p2s.jit.vector import VectorType, common_type, concatenate, convert, intrinsic, shuffle
 
 
 def _call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
@@ -73,6 +73,16 @@ def join(typing: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def tile(typing: Any, vector: Any, lanes: Any) -> Any:
+    """`vector` over and over, to fill `lanes`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return concatenate(builder, [values[0]] * (lanes.literal_value // vector.lanes))
+
+    return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
 def every(typing: Any, vector: Any, start: Any, step: Any) -> Any:
     """`vector[start::step]`"""
     picks = range(start.literal_value, vector.lanes, step.literal_value)
@@ -81,17 +91,6 @@ def every(typing: Any, vector: Any, start: Any, step: Any) -> Any:
         return shuffle(builder, values[0], values[0], picks)
 
     return VectorType(vector.dtype, len(picks))(vector, start, step), emit
-
-
-@intrinsic
-def add_pairs(typing: Any, vector: Any) -> Any:
-    """The sum of each even lane and the next."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = (range(start, vector.lanes, 2) for start in (0, 1))
-        return builder.add(*(shuffle(builder, values[0], values[0], half) for half in halves))
-
-    return VectorType(vector.dtype, vector.lanes // 2)(vector), emit
 
 
 @intrinsic
@@ -145,6 +144,16 @@ def bits(typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), emit
+
+
+@intrinsic
+def mask_of(typing: Any, word: Any) -> Any:
+    """The mask of 64 lanes whose `bits` are `word`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+
+    return VectorType(types.boolean, 64)(types.int64), emit
 
 
 @intrinsic

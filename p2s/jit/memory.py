@@ -5,11 +5,13 @@ A `place` is a contiguous array or a pointer, indexed by element, and `lanes` mu
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from p2s.jit.vector import VectorType, convert, intrinsic, shuffle
+from p2s.jit import kernel
+from p2s.jit.vector import VectorType, concatenate, convert, intrinsic, shuffle
 
 Pointer = Any
 """Marks a pointer in a kernel's annotations."""
@@ -22,6 +24,12 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, vector: An
         place = context.make_array(signature.args[0])(context, builder, place).data
     element = builder.gep(place, [context.cast(builder, index, signature.args[1], types.intp)])
     return builder.bitcast(element, vector.as_pointer())
+
+
+@kernel
+def address_of(array: np.ndarray) -> np.intp:
+    """Seven times quicker than `array.ctypes.data` is in Python."""
+    return np.intp(array.ctypes.data)
 
 
 @intrinsic
@@ -56,13 +64,46 @@ def store(typing: Any, place: Any, index: Any, vector: Any) -> Any:
     return types.void(place, index, vector), emit
 
 
+@intrinsic(prefer_literal=True)
+def load_spread(typing: Any, place: Any, index: Any, stride: Any, copies: Any, lanes: Any) -> Any:
+    """Every `stride`th element from `index` on, each repeated `copies` times, to fill `lanes`."""
+    kind = VectorType(place.dtype, copies.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = _strided(context, builder, signature, values, lanes.literal_value // kind.lanes)
+        parts = [convert(context, builder, builder.load(at), place.dtype, kind) for at in places]
+        return concatenate(builder, parts)
+
+    result = VectorType(place.dtype, lanes.literal_value)
+    return result(place, index, types.intp, copies, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def store_apart(typing: Any, place: Any, index: Any, stride: Any, vector: Any, lanes: Any) -> Any:
+    """Store `vector` in pieces of `lanes`, which begin `stride` elements apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        size = lanes.literal_value
+        for n, at in enumerate(_strided(context, builder, signature, values, vector.lanes // size)):
+            piece = shuffle(builder, values[3], values[3], range(n * size, (n + 1) * size))
+            builder.store(piece, builder.bitcast(at, piece.type.as_pointer()), align=1)
+
+    return types.void(place, index, types.intp, vector, lanes), emit
+
+
+def _strided(context: Any, builder: Any, signature: Any, values: Any, count: int) -> list[Any]:
+    """The addresses of `count` elements, for a call that begins `(place, index, stride)`."""
+    element, stride = context.get_value_type(signature.args[0].dtype), values[2]
+    first = _address(context, builder, signature, values, element)
+    return [builder.gep(first, [builder.mul(stride.type(n), stride)]) for n in range(count)]
+
+
 def _masked(builder: Any, name: str, vector: Any, result: Any, count: Any, *operands: Any) -> Any:
     """Call LLVM's masked load or store on the first `count` lanes."""
-    numbers = ir.VectorType(cgutils.int32_t, vector.count)
-    count = builder.trunc(count, cgutils.int32_t)
-    counts = builder.insert_element(numbers(ir.Undefined), count, cgutils.int32_t(0))
-    counts = shuffle(builder, counts, counts, [0] * vector.count)
-    mask = builder.icmp_signed("<", numbers(list(range(vector.count))), counts)
+    word = ir.IntType(vector.count)
+    first = builder.not_(builder.shl(word(-1), builder.trunc(count, word)))
+    first = builder.select(builder.icmp_signed(">", count, count.type(0)), first, word(0))
+    mask = builder.bitcast(first, ir.VectorType(cgutils.bool_t, vector.count))
     arguments = [*operands, cgutils.int32_t(1), mask]
     if result == vector:
         arguments.append(vector(None))
@@ -110,18 +151,6 @@ def store_first(typing: Any, place: Any, index: Any, vector: Any, count: Any) ->
     return types.void(place, index, vector, types.int64), emit
 
 
-@intrinsic(prefer_literal=True)
-def load_mask(typing: Any, address: Any, lanes: Any) -> Any:
-    """The mask that `store_mask` left at the integer `address`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = builder.inttoptr(values[0], ir.IntType(lanes.literal_value).as_pointer())
-        mask = context.get_value_type(signature.return_type)
-        return builder.bitcast(builder.load(place, align=1), mask)
-
-    return VectorType(types.boolean, lanes.literal_value)(types.intp, lanes), emit
-
-
 @intrinsic
 def store_mask(typing: Any, address: Any, mask: Any) -> Any:
     """Write one bit for each lane at the integer `address`, the first lane lowest."""
@@ -131,3 +160,17 @@ def store_mask(typing: Any, address: Any, mask: Any) -> Any:
         builder.store(word, builder.inttoptr(values[0], word.type.as_pointer()), align=1)
 
     return types.void(types.intp, mask), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start bringing the integer `address` into the second-level cache. It need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for_reading, locality, as_data = map(cgutils.int32_t, (0, 2, 1))
+        arguments = [builder.inttoptr(values[0], cgutils.voidptr_t), for_reading, locality, as_data]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, arguments)
+
+    return types.void(types.intp), emit

@@ -6,13 +6,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numpy import uint16
 
-from p2s.jit import inline
-from p2s.jit.lanes import count_bits, full
+from p2s.jit import inline, processor_has
+from p2s.jit.lanes import cast, count_bits, full
 from p2s.jit.memory import Pointer, load, store
-from p2s.jit.vector import VectorType, intrinsic
+from p2s.jit.vector import VectorType, intrinsic, shuffle
 
 OVERRUN = 32
 """`append_positions` may write this many entries past the last."""
@@ -36,30 +35,31 @@ def _by_table(positions: Pointer, end: int, word: int, first: int) -> int:
 
 @intrinsic
 def _compress(typing: Any, word: Any) -> Any:
-    """The positions of the set bits among the lowest 32, in one AVX-512 instruction."""
+    """The positions of the set bits, in one AVX-512 instruction: the first 32, and the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, mask = (ir.VectorType(ir.IntType(size), 32) for size in (16, 1))
+        vector, mask = (ir.VectorType(ir.IntType(size), 64) for size in (8, 1))
         kind = ir.FunctionType(vector, [vector, vector, mask])
-        name = "llvm.x86.avx512.mask.compress.v32i16"
-        chosen = builder.bitcast(builder.trunc(values[0], ir.IntType(32)), mask)
-        lanes = vector(list(range(32)))
+        name = "llvm.x86.avx512.mask.compress.v64i8"
         function = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(function, [lanes, lanes, chosen])
+        lanes = vector(list(range(64)))
+        found = builder.call(function, [lanes, lanes, builder.bitcast(values[0], mask)])
+        halves = [shuffle(builder, found, found, range(at, at + 32)) for at in (0, 32)]
+        return context.make_tuple(builder, signature.return_type, halves)
 
-    return VectorType(types.uint16, 32)(types.int64), emit
+    return types.UniTuple(VectorType(types.uint8, 32), 2)(types.int64), emit
 
 
 @inline
 def _by_compression(positions: Pointer, end: int, word: int, first: int) -> int:
-    store(positions, end, _compress(word) + first)
-    store(positions, end + count_bits(word & 0xFFFFFFFF), _compress(word >> 32) + (first + 32))
+    early, late = _compress(word)
+    store(positions, end, cast(early, uint16) + first)
+    if count_bits(word) > 32:
+        store(positions, end + 32, cast(late, uint16) + first)
     return end + count_bits(word)
 
 
-_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-
-append_positions = _by_compression if "+avx512vbmi2" in _FEATURES else _by_table
+append_positions = _by_compression if processor_has("avx512vbmi2") else _by_table
 """`(positions, end, word, first)`: write `first` + each set bit's position from `end` on.
 
 Returns the new end.

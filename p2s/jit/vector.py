@@ -47,6 +47,14 @@ def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(picks))(picks))
 
 
+def concatenate(builder: Any, parts: list[Any]) -> Any:
+    """The lanes of all `parts`, of which there are a power of two."""
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [shuffle(builder, parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
+    return parts[0]
+
+
 def convert(context: Any, builder: Any, value: Any, source: types.Type, kind: VectorType) -> Any:
     """`value`, a scalar or a vector of type `source`, as a vector of type `kind`."""
     target = context.get_value_type(kind)

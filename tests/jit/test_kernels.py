@@ -17,9 +17,9 @@ assert fire(np.full((3, 1), 0.6), **settings).ravel().tolist() == [0, 1, 0]
 COMPARE = """
 import numpy as np
 from random_graphs import random_case
-from p2s.jit import positions
+from p2s.jit import dots, positions
 from p2s.runtime.fast import FastBackend, backend
-assert positions.append_positions is positions._by_table
+assert positions.append_positions is positions._by_table and dots.add_dots is dots._by_pairs
 backend.ReferenceBackend = None
 for seed in range(30):
     case = random_case(seed, widest=10 * seed + 5)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from p2s.errors import ProgramError, RangeError
 from p2s.program.arithmetic import DECAY_UNITY, INPUT_LIMIT, Widths
 from p2s.program.graph import Fire, Input, Pool, Segment, Sum, Synapse
 from p2s.runtime.backend import ReferenceBackend
-from p2s.runtime.fast import FastBackend, backend, plan
+from p2s.runtime.fast import FastBackend, backend, transfer, workspace
+from p2s.runtime.fast.plan import Plan
 
 
 @pytest.fixture
@@ -64,7 +66,7 @@ def test_random_graphs(seed, widest, unaided):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_tiles_may_cut_across_clouds(seed, unaided, monkeypatch):
-    monkeypatch.setattr(plan, "_TILE_BYTES", 1000 * seed)
+    monkeypatch.setattr(workspace, "_MOST_BYTES", 1000 * seed)
     assert_exact(random_case(seed, clouds=7))
 
 
@@ -152,14 +154,95 @@ def test_more_events_than_16_bits_can_add(steps, high, least, unaided):
 @pytest.mark.parametrize("threshold", [0, 7, INPUT_LIMIT, INPUT_LIMIT + 1])
 def test_neurons_without_memory(exponent, threshold, unaided):
     rng = np.random.default_rng(threshold)
-    bias = weights([-32768, 32767, *rng.integers(-40, 40, 60)])
-    for bias_exponent in (0, 6, 15):
+    for bias_exponent, extreme in product((0, 3, 6, 15), (32767, 1)):
+        bias = weights([~extreme, extreme, *rng.integers(-40, 40, 60)])
         neuron = {"bias": bias, "bias_exponent": bias_exponent, "voltage_decay": DECAY_UNITY}
         nodes = layer(
             Input("x", 9), rng.integers(-9, 9, (62, 9)), exponent, threshold=threshold, **neuron
         )
         segment = Segment("gate", 2, nodes, ("fire",))
         assert_exact(Case(segment, random_inputs(segment, 50)))
+
+
+@pytest.fixture
+def short_only(unaided, monkeypatch):
+    """The 16-bit kernels must give the answer, without a second plan."""
+
+    def planned(*arguments, shortens):
+        assert shortens
+        made = Plan(*arguments, shortens=shortens)
+        assert made.nodes["short"].any()
+        return made
+
+    monkeypatch.setattr(transfer, "Plan", planned)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_residual_chains_on_rows_that_resemble_their_neighbours(seed, short_only):
+    rng = np.random.default_rng(seed)
+    inputs, width = (int(size) for size in rng.integers(33, 450, 2))
+    steps, rows, high = int(rng.integers(1, 5)), int(rng.integers(1, 70)), 1 + seed % 3
+
+    def matrix(source, size):
+        return Synapse(source, weights(rng.integers(-9, 10, (width, size))), int(rng.integers(2)))
+
+    def neurons(name, *synapses):
+        bias, decay = weights(rng.integers(-30, 9, width)), int(rng.choice([0, DECAY_UNITY]))
+        return Fire(name, width, synapses, int(rng.integers(60)), bias, voltage_decay=decay)
+
+    same = weights(np.ones(width))
+    nodes = (
+        Input("x", inputs, high > 1, 0, high),
+        Sum("first", width, (matrix("x", inputs),)),
+        neurons("a", Synapse("first", same)),
+        Sum("second", width, (matrix("a", width), Synapse("first", same))),
+        neurons("b", Synapse("second", same), matrix("x", inputs), matrix("a", width)),
+    )
+    usual = rng.random((steps, -(-rows // 12), inputs)) < 0.4
+    sent = usual.repeat(12, axis=1)[:, :rows] ^ (rng.random((steps, rows, inputs)) < 0.08)
+    values = (sent * rng.integers(1, high + 1, sent.shape)).astype(np.int32)
+    assert_exact(Case(Segment("chain", steps, nodes, ("b", "second")), {"x": values}))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("total", [32766, 32767, 32768, 32769, 65535, 65536, 65540])
+@pytest.mark.parametrize("parts", [1, 2])
+def test_sums_at_the_edge_of_16_bits(sign, total, parts, unaided):
+    weight = np.zeros((64, 600), int)
+    weight[0] = sign * (total // 600 + (np.arange(600) < total % 600))
+    weight[1, 0] = sign  # so that no low bit is spare
+    synapses = tuple(
+        Synapse("x", weights(weight * (np.arange(600) % parts == part))) for part in range(parts)
+    )
+    nodes = Input("x", 600), Sum("sum", 64, synapses)
+    segment = Segment("edge", 1, nodes, ("sum",), Widths(spike_sum=24))
+    assert_exact(Case(segment, {"x": np.ones((1, 9, 600), np.uint8)}))
+
+
+@pytest.mark.parametrize("sinking", [5, 8, 9, 17, 30])
+def test_a_voltage_that_sinks_past_16_bits_and_comes_back(sinking, unaided):
+    weight = np.tile([-127, 127], (64, 1))
+    neurons = Fire("fire", 64, (Synapse("x", weights(weight), 5),), 100, weights(np.arange(64)))
+    spikes = np.zeros((2 * sinking + 3, 1, 2), np.uint8)
+    spikes[:sinking, :, 0] = spikes[sinking:, :, 1] = 1
+    case = Case(Segment("deep", len(spikes), (Input("x", 2), neurons), ("fire",)), {"x": spikes})
+    assert case.expected["fire"].any()
+    assert_exact(case)
+
+
+@pytest.mark.parametrize("bits", [7, 8, 15, 16, 23])
+@pytest.mark.parametrize("declared", [0, 1, 8])
+def test_values_at_the_edge_of_each_byte(bits, declared, unaided):
+    """A tile takes as few bytes of each value as it needs, however many its input may have."""
+    rng, limit = np.random.default_rng(bits), (1 << bits + declared) + 1
+    synapse = Synapse("x", weights(rng.integers(-1, 2, (20, 70))))
+    edges = [(0, 1 << bits), (0, (1 << bits) - 1), (-(1 << bits), 1), (-(1 << bits) - 1, 1)]
+    for low, high in edges:
+        nodes = Input("x", 70, True, -limit if low else 0, limit), Sum("sum", 20, (synapse,))
+        values = np.zeros((1, 21, 70), np.int32)
+        values[0, :, :3], values[0, 17, 66], values[0, 3, 1] = 1, low, high
+        segment = Segment("bytes", 1, nodes, ("sum",), Widths(16, 32, 40))
+        assert_exact(Case(segment, {"x": values}))
 
 
 def test_a_long_raster_with_delays(unaided):
@@ -195,6 +278,11 @@ def test_inputs_of_the_wrong_shape_are_refused(shape, clouds):
     segment = Segment("s", 2, (Input("x", 3), Pool("any", 3, "x", 2, "any")), ("any",))
     with pytest.raises(ProgramError, match="rows"):
         FastBackend().run(segment, {"x": np.zeros(shape, np.uint8)}, clouds)
+
+
+def test_a_one_to_one_weight_beyond_the_accumulator_is_an_overflow():
+    segment = Segment("s", 1, layer(Input("x", 1), [255]), ("sum",), Widths(spike_sum=8))
+    assert not assert_same_outcome(Case(segment, {"x": np.ones((1, 1, 1), np.uint8)}))
 
 
 @pytest.mark.parametrize("voltage_decay", [0, 1, DECAY_UNITY - 1, DECAY_UNITY])

@@ -1,83 +1,138 @@
-"""Synapses driven by events: each one adds a row of weights to sums that stay in registers."""
+"""Synapses driven by events: each one adds a row of weights to sums that stay in registers.
 
-from numpy import int16, int32, int64, uint8, uint16
+All is in 16 bits, and may wrap. The caller tells from the peaks whether it did.
+"""
+
+from typing import NamedTuple
+
+from numpy import int16, int64, uint8, uint16
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import bits, cast, full, join, keep_rolled, view
-from p2s.jit.memory import Pointer, load, load_first, pointer, store
-from p2s.jit.positions import append_positions
-from p2s.jit.vector import Vector
-from p2s.runtime.fast.tables import EVENT_GROUP, WORD, Record
+from p2s.jit.lanes import full, greatest, join, keep_rolled, least, view, where
+from p2s.jit.memory import Pointer, load, pointer, prefetch, store, store_mask
+from p2s.jit.vector import Vector, maximum, minimum
+from p2s.runtime.fast.flow import Flow
+from p2s.runtime.fast.tables import BLOCK, EVENT_GROUP, NONE, TEAM, WORD, Record
+from p2s.runtime.fast.weights import CACHE_LINE
+
+_MANY_INPUTS = 256  # from here on, a layer's weights are seldom all in cache
+
+
+class Sent(NamedTuple):
+    """The first `steps` × `rows` of `listed` cells, and which events of their own lists to take."""
+
+    steps: int
+    rows: int
+    listed: int
+    shared: bool
+    skipped: int
+    most: int
+
+
+class Ending(NamedTuple):
+    """The addresses of bits to set from the totals, or NONE, and the neurons that they drive."""
+
+    marks: int
+    spikes: int
+    bias: int
+    threshold: int
 
 
 @routine
-def list_events(node: Record, base: int, cells: int) -> int:
-    """List the channels that send in each cell, and return the length of the longest list.
+def add_events(
+    term: Record, source: Record, base: int, width: int, sent: Sent, flow: Flow, ending: Ending
+) -> tuple[int, int]:
+    """Returns the largest magnitude of a sum, and that of a negative voltage."""
+    peak = depth = 0
+    for channel in range(0, width, BLOCK):
+        if width - channel >= BLOCK:
+            found = _add_block(term, source, base, width, sent, flow, ending, channel, BLOCK)
+        else:
+            found = _add_block(term, source, base, width, sent, flow, ending, channel, WORD)
+        peak, depth = max(peak, found[0]), max(depth, found[1])
+    return peak, depth
 
-    The blanks after a list hold the number of a row of zeros.
-    """
-    events, starts = pointer(base + node.events_at, uint16), pointer(base + node.starts_at, int64)
-    masks, values = pointer(base + node.bits_at, int64), pointer(base + node.values_at, int32)
-    channels, width, words, levels = node.channels, node.width, node.bits_stride // 8, node.levels
-    end = longest = 0
-    for cell in range(cells):
-        starts[cell] = start = end
-        for word in range(words):
-            end = append_positions(events, end, masks[cell * words + word], word * WORD)
+
+@routine
+def _add_block(
+    term: Record,
+    source: Record,
+    base: int,
+    width: int,
+    sent: Sent,
+    flow: Flow,
+    ending: Ending,
+    channel: int,
+    lanes: int,
+) -> tuple[int, int]:
+    inputs, floor, usual = source.channels + 1, term.floor, pointer(base + term.shared_at, int16)
+    weights, ahead = (
+        pointer(term.weights + channel * inputs, uint8),
+        term.weights + (channel + lanes) * inputs,
+    )
+    events, starts = (
+        pointer(base + source.events_at, uint16),
+        pointer(base + source.starts_at, int64),
+    )
+    for team in range(-(-sent.listed // TEAM) if sent.shared else 0):
+        at = 2 * sent.listed + team
+        store(
+            usual,
+            team * lanes,
+            _add_rows(weights, floor, events, starts[at], starts[at + 1], lanes),
+        )
+    share = (inputs > _MANY_INPUTS) * (lanes * inputs // sent.rows // CACHE_LINE + 1) * CACHE_LINE
+    bias = lowest = highest = deepest = full(0, int16, lanes)
+    if ending.spikes != NONE:
+        bias = load(pointer(ending.bias, int16), channel, lanes)
+    for row in range(sent.rows):
+        for line in range(0, share, CACHE_LINE):
+            prefetch(ahead + row * share + line)
             keep_rolled()
-        for level in range(1, levels):
-            for channel in range(0, width, WORD):
-                above = bits(load_first(values, cell * width + channel, WORD, width) > level)
-                end = append_positions(events, end, above, channel)
-                keep_rolled()
-        store(events, end, full(channels, uint16, EVENT_GROUP))
-        longest = max(longest, end - start)
-        end += EVENT_GROUP
-    starts[cells] = end
-    return longest
+        voltage, cell, step = full(0, int16, lanes), row, 0
+        while True:
+            start, end = starts[2 * cell] + sent.skipped, starts[2 * cell + 1]
+            sums = _add_rows(
+                weights, floor, events, start, max(min(end, start + sent.most), start), lanes
+            )
+            if sent.shared:
+                sums += load(usual, cell // TEAM * lanes, lanes)
+                sums -= _add_rows(weights, floor, events, end, starts[2 * cell + 2], lanes)
+            lowest, highest = minimum(lowest, sums), maximum(highest, sums)
+            total, index = sums << flow.exponent, cell * width + channel
+            if flow.prior != NONE:
+                total += load(pointer(flow.prior, int16), index, lanes)
+            if flow.total != NONE:
+                store(pointer(flow.total, int16), index, total)
+            if ending.marks != NONE:
+                store_mask(ending.marks + (index >> 3), total != 0)
+            if ending.spikes != NONE:
+                voltage += total + bias
+                fired = voltage > ending.threshold
+                store_mask(ending.spikes + (index >> 3), fired)
+                deepest, voltage = minimum(deepest, voltage), where(fired, 0, voltage)
+            cell, step = cell + sent.rows, step + 1
+            if step == sent.steps:
+                break
+    return max(-int(least(lowest)), int(greatest(highest))), -int(least(deepest))
 
 
 @inline
-def span(source: Record, base: int, cell: int) -> tuple[int, int]:
-    """The address of a cell's events, and their number."""
-    starts = pointer(base + source.starts_at, int64)
-    return base + source.events_at + 2 * starts[cell], starts[cell + 1] - starts[cell] - EVENT_GROUP
-
-
-@inline
-def block_of(term: Record, source: Record, channel: int) -> Pointer:
-    """The term's rows of weights for the block that begins at `channel`."""
-    return pointer(term.weights + channel * (source.channels + 1), uint8)
-
-
-@inline
-def add_rows(rows: Pointer, floor: int, events_address: int, count: int, lanes: int) -> Vector:
+def _add_rows(
+    rows: Pointer, floor: int, events: Pointer, start: int, end: int, lanes: int
+) -> Vector:
     """The int16 sums of the events' weights, which are stored as bytes above `floor`.
 
     Bytes are added as 16-bit words, two channels at once, which halves the loads. The high bytes
     are also summed alone, and taking that off the words' sum leaves the sum of the low bytes.
     """
-    events = pointer(events_address, uint16)
-    highs = view(full(0, uint8, lanes), uint16) + count * floor
-    words = highs * 257
-    index = 0
-    while index < count:
+    zeros, lift = view(full(0, uint8, lanes), uint16), (end - start) * floor
+    words, highs = zeros + lift * 257, zeros + lift
+    while start < end:
         for member in range(EVENT_GROUP):
-            row = view(load(rows, events[index + member] * lanes, lanes), uint16)
+            row = view(load(rows, events[start + member] * lanes, lanes), uint16)
             words += row
             highs += row >> 8
-        index += EVENT_GROUP
+        start += EVENT_GROUP
         keep_rolled()
     return view(join(words - (highs << 8), highs), int16)
-
-
-@inline
-def add_rows_widely(term: Record, rows: Pointer, events: int, count: int, lanes: int) -> Vector:
-    """As `add_rows`, in int32, for any number of events."""
-    done = batch = term.batch
-    sums = cast(add_rows(rows, term.floor, events, min(count, batch), lanes), int32)
-    while done < count:
-        part = add_rows(rows, term.floor, events + 2 * done, min(count - done, batch), lanes)
-        sums += cast(part, int32)
-        done += batch
-    return sums

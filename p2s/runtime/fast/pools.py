@@ -4,57 +4,64 @@ import numpy as np
 from numpy import int32, int64
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import cast, count_bits, full, greatest, keep_rolled
-from p2s.jit.memory import Pointer, load_mask, pointer, store, store_mask
+from p2s.jit.lanes import cast, count_bits, full, greatest, keep_rolled, mask_of
+from p2s.jit.memory import Pointer, pointer
 from p2s.jit.vector import maximum
-from p2s.runtime.fast.tables import NARROW, NONE, Record
+from p2s.runtime.fast.cells import Cells, cells_of, get_word, put_values, put_word
+from p2s.runtime.fast.tables import NONE, WORD, Record
+
+
+@inline
+def union(spikes: Cells, first: int, run: int, word: int) -> int:
+    """The bits of a word that any of `run` cells has."""
+    flags = 0
+    for cell in range(first, first + run):
+        flags |= get_word(spikes, cell, word)
+        keep_rolled()
+    return flags
 
 
 @routine
 def pool_any(node: Record, source: Record, base: int, rows: int) -> None:
-    spikes, merged = pointer(base + source.bits_at, int64), pointer(base + node.bits_at, int64)
-    run, words = node.period // source.period, node.steps * node.bits_stride // 8
-    for row in range(rows):
-        for word in range(words):
-            union = 0
-            for member in range(row * run, (row + 1) * run):
-                union |= spikes[member * words + word]
-                keep_rolled()
-            merged[row * words + word] = union
+    spikes, merged, run = cells_of(source, base), cells_of(node, base), node.period // source.period
+    for cell in range(rows * node.steps):
+        for word in range(merged.words):
+            put_word(merged, cell, word, union(spikes, cell * run, run, word))
 
 
 @routine
 def pool_count(node: Record, source: Record, base: int, rows: int) -> int:
     """Returns the highest count, or NONE if it is out of range."""
-    values, run = pointer(base + node.values_at, int32), node.period // source.period
-    steps, width, stride = node.steps, node.width, node.bits_stride
-    highest = full(0, int32, NARROW)
-    for row in range(rows):
-        for step in range(steps):
-            cell = row * steps + step
-            for channel in range(0, width, NARROW):
-                total = full(0, int32, NARROW)
-                for member in range(row * run, (row + 1) * run):
-                    at = source.bits_at + (member * steps + step) * stride + channel // 8
-                    total += cast(load_mask(base + at, NARROW), int32)
-                    keep_rolled()
-                store(values, cell * width + channel, total)
-                store_mask(base + node.bits_at + cell * stride + channel // 8, total != 0)
-                highest = maximum(highest, total)
+    spikes, counts, run = cells_of(source, base), cells_of(node, base), node.period // source.period
+    highest = full(0, int32, WORD)
+    for cell in range(rows * node.steps):
+        for word in range(counts.words):
+            total = full(0, int32, WORD)
+            for member in range(cell * run, (cell + 1) * run):
+                total += cast(mask_of(get_word(spikes, member, word)), int32)
+                keep_rolled()
+            put_values(counts, cell, word, total)
+            highest = maximum(highest, total)
     return greatest(highest) if greatest(highest) <= node.high else NONE
 
 
-@inline
+@routine
 def count_messages(
     node: Record, base: int, first: int, rows: int, ends: np.ndarray, counts: Pointer
 ) -> None:
     """Add the messages of `rows` rows, from `first` on, to the clouds that stop at `ends`."""
-    masks, words = pointer(base + node.bits_at, int64), node.steps * node.bits_stride // 8
-    row = cloud = 0
+    cells, row, cloud = cells_of(node, base), 0, 0
     while row < rows:
-        end = min(max(ends[cloud] // node.period - first, row), rows)
-        total = 0
-        for word in range(row * words, end * words):
-            total += count_bits(masks[word])
-        counts[cloud] += total * node.repeats
-        row, cloud = end, cloud + 1
+        end = min(ends[cloud] // node.period - first, rows)
+        for step in range(node.steps if end > row else 0):
+            counts[cloud] += _count(cells, step * rows + row, end - row) * node.repeats
+        row, cloud = max(row, end), cloud + 1
+
+
+@inline
+def _count(cells: Cells, first: int, count: int) -> int:
+    words, size = pointer(cells.bits + first * (cells.width >> 3), int64), count * cells.width >> 3
+    total = count_bits(words[size >> 3] & ~(-1 << 8 * (size & 7)))
+    for index in range(size >> 3):
+        total += count_bits(words[index])
+    return total

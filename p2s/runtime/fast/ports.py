@@ -1,33 +1,35 @@
 """Moving a tile's rows between the caller's arrays and the workspace, converting on the way."""
 
-import numpy as np
-from numpy import float32, int16, int32, uint8
+from numpy import float32, int32, uint8
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import cast, full, greatest, keep_rolled, least, rint
-from p2s.jit.memory import load, load_first, load_mask, pointer, store_first, store_mask
+from p2s.jit.lanes import bits, cast, full, greatest, keep_rolled, least, mask_of, rint
+from p2s.jit.memory import load, load_first, pointer, prefetch, store_first
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.program.host_neurons import Dynamics, advance
-from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, NONE, WORD, Record
+from p2s.runtime.fast.cells import cells_of, get_values, put_values, put_word
+from p2s.runtime.fast.digits import digits_of, put_digits
+from p2s.runtime.fast.pools import union
+from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, WORD, Record
+from p2s.runtime.fast.weights import CACHE_LINE
 
 Array = tuple[int, int]
 """An address, and the number of elements from one step to the next."""
 
-_LANE_NUMBERS = np.arange(WORD, dtype=int32)
+_AHEAD = 4096  # bytes: processors do not fetch ahead across a page by themselves
 _BEYOND = 2.0**31 - 128  # the largest float32 that int32 holds
 
 
 @routine
-def read(port: Record, array: Array, node: Record, base: int, first: int, rows: int) -> int:
-    """Fill an input with the port's rows from `first` on.
-
-    Returns their largest magnitude, or NONE if one is out of range.
-    """
+def read(
+    port: Record, array: Array, node: Record, base: int, first: int, rows: int
+) -> tuple[int, int]:
+    """Fill an input with the port's rows from `first` on. Returns bounds of their values."""
     if port.kind == CURRENTS:
         _read_currents(port, array, node, base, first, rows)
-        return 1
+        return 0, 1
     if port.kind == BYTES:
-        return _read_values(port, array, node, base, first, rows, BYTES)
+        return 0, _read_spikes(port, array, node, base, first, rows)
     if port.kind == INTEGERS:
         return _read_values(port, array, node, base, first, rows, INTEGERS)
     return _read_values(port, array, node, base, first, rows, FLOATS)
@@ -36,63 +38,101 @@ def read(port: Record, array: Array, node: Record, base: int, first: int, rows: 
 @routine
 def write(port: Record, array: Array, node: Record, base: int, first: int, rows: int) -> None:
     """Give the port the node's `rows` rows, which begin at its row `first`."""
-    (address, step_stride), kind, run = array, port.kind, port.run
-    steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
+    if port.kind == BYTES:
+        _write(port, array, node, base, first, rows, BYTES)
+    elif port.kind == INTEGERS:
+        _write(port, array, node, base, first, rows, INTEGERS)
+    else:
+        _write(port, array, node, base, first, rows, FLOATS)
+
+
+@inline
+def _write(
+    port: Record, array: Array, node: Record, base: int, first: int, rows: int, kind: int
+) -> None:
+    (address, step_stride), run, cells = array, port.run, cells_of(node, base)
     scale, offset = pointer(port.scale, float32), pointer(port.offset, float32)
-    values, masks = pointer(base + node.values_at, int32), base + node.bits_at
-    graded, written = node.graded, first // run
-    for row in range(rows // run):
-        for step in range(port.steps):
-            start = step * step_stride + (written + row) * channels
-            for channel in range(0, channels, WORD):
-                value, left = full(-(1 << 31), int32, WORD), channels - channel
-                for member in range(row * run, (row + 1) * run):
-                    cell = member * steps + min(step, steps - 1)
-                    if graded:
-                        found = load_first(values, cell * width + channel, WORD, width)
-                    else:
-                        found = cast(load_mask(masks + cell * stride + channel // 8, WORD), int32)
-                    value = maximum(value, found)
-                    keep_rolled()
+    channels = node.channels
+    for step in range(port.steps):
+        cell, start = min(step, node.steps - 1) * rows, step * step_stride + first // run * channels
+        for _ in range(rows // run):
+            for word in range(cells.words):
+                at, left = start + word * WORD, channels - word * WORD
                 if kind == BYTES:
-                    store_first(pointer(address, uint8), start + channel, value, left)
-                elif kind == INTEGERS:
-                    store_first(pointer(address, int32), start + channel, value, left)
+                    spikes = mask_of(union(cells, cell, run, word))
+                    store_first(pointer(address, uint8), at, spikes, left)
+                    continue
+                _look_ahead(address + 4 * at, 4)
+                if cells.graded:
+                    value = get_values(cells, cell, word)
+                    for member in range(cell + 1, cell + run):
+                        value = maximum(value, get_values(cells, member, word))
+                        keep_rolled()
                 else:
-                    real = cast(value, float32) * load(scale, channel, WORD)
-                    real += load(offset, channel, WORD)
-                    store_first(pointer(address, float32), start + channel, real, left)
+                    value = cast(mask_of(union(cells, cell, run, word)), int32)
+                if kind == INTEGERS:
+                    store_first(pointer(address, int32), at, value, left)
+                else:
+                    real = cast(value, float32) * load(scale, word * WORD, WORD)
+                    real += load(offset, word * WORD, WORD)
+                    store_first(pointer(address, float32), at, real, left)
+            cell, start = cell + run, start + channels
+
+
+@inline
+def _look_ahead(address: int, lines: int) -> None:
+    for line in range(lines):
+        prefetch(address + _AHEAD + CACHE_LINE * line)
+
+
+@inline
+def _origin(run: int, row: int, channels: int) -> int:
+    return (row if run == 1 else row // run) * channels
+
+
+@inline
+def _read_spikes(port: Record, array: Array, node: Record, base: int, first: int, rows: int) -> int:
+    spikes, cells, channels = pointer(array[0], uint8), cells_of(node, base), node.channels
+    highs, run = full(0, uint8, WORD), port.run
+    for step in range(node.steps):
+        for row in range(rows):
+            start = step * array[1] + _origin(run, first + row, channels)
+            for word in range(cells.words):
+                _look_ahead(array[0] + start + word * WORD, 1)
+                sent = load_first(spikes, start + word * WORD, WORD, channels - word * WORD)
+                highs = maximum(highs, sent)
+                put_word(cells, step * rows + row, word, bits(sent != 0))
+                keep_rolled()
+    return int(greatest(highs))
 
 
 @inline
 def _read_values(
     port: Record, array: Array, node: Record, base: int, first: int, rows: int, kind: int
-) -> int:
+) -> tuple[int, int]:
     (address, step_stride), scale, run = array, port.scale, port.run
-    steps, channels, width, stride = node.steps, node.channels, node.width, node.bits_stride
-    values, masks, short = base + node.values_at, base + node.bits_at, node.short
-    graded, lows, highs = node.graded, full(0, int32, WORD), full(0, int32, WORD)
-    for row in range(rows):
-        origin = (first + row if run == 1 else (first + row) // run) * channels
-        for step in range(steps):
-            cell, start = row * steps + step, step * step_stride + origin
-            for channel in range(0, channels, WORD):
-                value = _fetch(address, start, scale, channel, channels - channel, kind)
+    cells, channels = cells_of(node, base), node.channels
+    digits = digits_of(node, base)
+    lows = highs = full(0, int32, WORD)
+    for step in range(node.steps):
+        for row in range(rows):
+            cell, start = (
+                step * rows + row,
+                step * step_stride + _origin(run, first + row, channels),
+            )
+            for word in range(cells.words):
+                channel = word * WORD
+                _look_ahead(address + 4 * (start + channel), 4)
+                value = _convert(address, start, scale, channel, channels - channel, kind)
                 lows, highs = minimum(lows, value), maximum(highs, value)
-                store_mask(masks + cell * stride + channel // 8, value != 0)
-                if short:
-                    store_first(pointer(values, int16), cell * width + channel, value, width)
-                elif graded:
-                    store_first(pointer(values, int32), cell * width + channel, value, width)
+                put_values(cells, cell, word, value)
+                put_digits(digits, cell, word, value)
                 keep_rolled()
-    low, high = least(lows), greatest(highs)
-    return max(-low, high) if node.low <= low and high <= node.high else NONE
+    return int(least(lows)), int(greatest(highs))
 
 
 @inline
-def _fetch(address: int, start: int, scale: int, channel: int, left: int, kind: int) -> Vector:
-    if kind == BYTES:
-        return cast(load_first(pointer(address, uint8), start + channel, WORD, left), int32)
+def _convert(address: int, start: int, scale: int, channel: int, left: int, kind: int) -> Vector:
     if kind == INTEGERS:
         return load_first(pointer(address, int32), start + channel, WORD, left)
     real = load_first(pointer(address, float32), start + channel, WORD, left)
@@ -106,16 +146,17 @@ def _read_currents(
 ) -> None:
     neuron = Dynamics(port.threshold, port.voltage_kept, port.current_kept, port.reset_kept)
     currents, run, step_stride = pointer(array[0], float32), port.run, array[1]
-    steps, channels, stride = node.steps, node.channels, node.bits_stride
-    masks = base + node.bits_at
+    cells, steps, channels = cells_of(node, base), node.steps, node.channels
     for row in range(rows):
-        origin = (first + row if run == 1 else (first + row) // run) * channels
-        for channel in range(0, channels, WORD):
+        start = _origin(run, first + row, channels)
+        for word in range(cells.words):
+            left = channels - word * WORD
+            real = ~(-2 << min(left, WORD) - 1)
             current = voltage = full(0, float32, WORD)
-            real = load(_LANE_NUMBERS, 0, WORD) < channels - channel
             for step in range(steps):
-                at = step * step_stride + origin + channel
-                arriving = load_first(currents, at, WORD, channels - channel)
+                arriving = load_first(
+                    currents, step * step_stride + start + word * WORD, WORD, left
+                )
                 current, voltage, fired = advance(neuron, current, voltage, arriving)
-                store_mask(masks + (row * steps + step) * stride + channel // 8, fired & real)
+                put_word(cells, step * rows + row, word, bits(fired) & real)
                 keep_rolled()

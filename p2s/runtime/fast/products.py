@@ -1,105 +1,60 @@
-"""Synapses driven by graded values, which are dense: a matrix product in pairs of int16."""
+"""Synapses driven by graded values, or with few neurons: a dense matrix product, byte by byte."""
 
-from numpy import int16, int32
+from numpy import int32
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import add_pairs, cast, full, keep_rolled, view
-from p2s.jit.memory import Pointer, load, load_mask, pointer, store
-from p2s.jit.vector import Vector
-from p2s.runtime.fast.tables import NARROW, PRODUCT_CELLS, Record
+from p2s.jit.dots import add_dots
+from p2s.jit.lanes import any_set, full, keep_rolled, tile
+from p2s.jit.memory import Pointer, load, load_spread, pointer, store_apart
+from p2s.runtime.fast.digits import digit_place, digits_of
+from p2s.runtime.fast.tables import PRODUCT_LANES, WORD, Record
 
-_LARGEST_HALF = (1 << 15) - 1
-
-
-@routine
-def multiply(
-    term: Record, source: Record, target: Record, base: int, cells: int, peak: int, careful: bool
-) -> bool:
-    """Fill the term's sums from values within ±`peak`. If `careful`, tells whether one may wrap."""
-    for position in range(0, 32, 16):
-        if not source.short:
-            _take_halves(term, source, base, cells, position)
-        if target.lanes == 16:
-            _add_product(term, source, target, base, cells, position, 16)
-        elif target.lanes == 32:
-            _add_product(term, source, target, base, cells, position, 32)
-        else:
-            _add_product(term, source, target, base, cells, position, 64)
-        if peak <= _LARGEST_HALF:
-            break
-    return careful and _may_wrap(term, source, base, cells)
-
-
-@inline
-def _take_halves(term: Record, source: Record, base: int, cells: int, position: int) -> None:
-    """Write the signed 16 bits of each value from `position` up."""
-    halves, values = pointer(base + term.halves_at, int16), pointer(base + source.values_at, int32)
-    width = source.width
-    if not source.graded:
-        for cell in range(cells):
-            for channel in range(0, width, NARROW):
-                address = base + source.bits_at + cell * source.bits_stride + channel // 8
-                store(halves, cell * width + channel, load_mask(address, NARROW))
-                keep_rolled()
-        return
-    carry = (1 << position) >> 1
-    for index in range(0, cells * width, NARROW):
-        store(halves, index, (load(values, index, NARROW) + carry) >> position)
-        keep_rolled()
-
-
-@inline
-def _may_wrap(term: Record, source: Record, base: int, cells: int) -> bool:
-    if not source.graded:
-        return True
-    if source.short:
-        return _largest_total(pointer(base + source.values_at, int16), source, cells) > term.budget
-    return _largest_total(pointer(base + source.values_at, int32), source, cells) > term.budget
-
-
-@inline
-def _largest_total(values: Pointer, source: Record, cells: int) -> int:
-    """The greatest sum of one cell's magnitudes."""
-    largest = 0
-    for cell in range(cells):
-        total = 0
-        for index in range(cell * source.width, (cell + 1) * source.width):
-            total += abs(int(values[index]))
-        largest = max(largest, total)
-    return largest
+_QUADS = WORD // 4
 
 
 @routine
-def _add_product(
-    term: Record, source: Record, target: Record, base: int, cells: int, position: int, lanes: int
+def multiply(term: Record, source: Record, sent: Record, base: int, width: int, count: int) -> None:
+    """Fill the term's sums for `count` cells. They may wrap."""
+    if width == 16:
+        _multiply(term, source, sent, base, width, count, 16)
+    elif width == 32:
+        _multiply(term, source, sent, base, width, count, 32)
+    else:
+        _multiply(term, source, sent, base, width, count, WORD)
+
+
+@routine
+def _multiply(
+    term: Record, source: Record, sent: Record, base: int, width: int, count: int, lanes: int
 ) -> None:
-    pairs, sums = pointer(base + term.halves_at, int32), pointer(base + term.sums_at, int32)
-    weights, width = pointer(term.weights, int32), target.width
-    stride, used = source.width // 2, (source.channels + 1) // 2
+    digits, sums = digits_of(source, base), pointer(base + term.sums_at, int32)
+    together, quads = PRODUCT_LANES // lanes, (source.channels + 3) >> 2
     for channel in range(0, width, lanes):
-        for cell in range(0, cells, PRODUCT_CELLS):
-            a = b = c = d = full(0, int32, lanes)
-            for pair in range(used):
-                weight = _split(load(weights, channel * stride + pair * lanes, lanes))
-                at = cell * stride + pair
-                a += add_pairs(weight * _split(full(pairs[at], int32, lanes)))
-                b += add_pairs(weight * _split(full(pairs[at + stride], int32, lanes)))
-                c += add_pairs(weight * _split(full(pairs[at + 2 * stride], int32, lanes)))
-                d += add_pairs(weight * _split(full(pairs[at + 3 * stride], int32, lanes)))
-            at = cell * width + channel
-            _deposit(sums, at, a, position, lanes)
-            _deposit(sums, at + width, b, position, lanes)
-            _deposit(sums, at + 2 * width, c, position, lanes)
-            _deposit(sums, at + 3 * width, d, position, lanes)
+        for first in range(0, count, together):
+            total = full(0, int32, PRODUCT_LANES)
+            for place in range(sent.digits + term.digits - 2, -1, -1):
+                total <<= 8
+                for digit in range(max(place - term.digits + 1, 0), min(place + 1, sent.digits)):
+                    plane = channel * term.digits + (place - digit) * lanes
+                    weights = pointer(term.weights + 4 * quads * plane, int32)
+                    for word in range(digits.words):
+                        values = pointer(digit_place(digits, digit, first, word), int32)
+                        if _all_zero(values, together):  # as higher digits mostly are
+                            continue
+                        for quad in range(min(_QUADS, quads - word * _QUADS)):
+                            spread = load_spread(values, quad, _QUADS, lanes, PRODUCT_LANES)
+                            weight = load(weights, (word * _QUADS + quad) * lanes, lanes)
+                            total = add_dots(total, spread, tile(weight, PRODUCT_LANES))
+                            keep_rolled()
+            offset = load(pointer(term.totals, int32), channel, lanes) * sent.offset
+            store_apart(
+                sums, first * width + channel, width, total + tile(offset, PRODUCT_LANES), lanes
+            )
 
 
 @inline
-def _split(pairs: Vector) -> Vector:
-    return cast(view(pairs, int16), int32)
-
-
-@inline
-def _deposit(sums: Pointer, index: int, part: Vector, position: int, lanes: int) -> None:
-    if position:
-        part = load(sums, index, lanes) + (part << position)
-    store(sums, index, part)
+def _all_zero(quads: Pointer, cells: int) -> bool:
+    union = full(0, int32, _QUADS)
+    for cell in range(cells):
+        union |= load(quads, cell * _QUADS, _QUADS)
+    return not any_set(union != 0)

@@ -27,6 +27,7 @@ class FusedStage:
                 Port(each.node, "float32", segment.steps, each.run, each.unit, each.offset)
                 for each in stage.receives
             ],
+            counts_graded=False,
         )
 
     def __call__(

@@ -1,72 +1,141 @@
-"""What each kind of term delivers to a block of neurons, and how large that can be."""
+"""Summing a node's terms for a tile, with the checks that the tile's bounds leave to be made."""
 
 import numpy as np
-from numpy import int32, uint32
+from numpy import int32
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import any_set, view, where
-from p2s.jit.memory import Pointer, load, load_mask, pointer
-from p2s.jit.vector import Vector
-from p2s.program.arithmetic import shift
-from p2s.runtime.fast.events import add_rows_widely, block_of, span
+from p2s.jit.lanes import full
+from p2s.jit.memory import pointer, store
+from p2s.program.arithmetic import STATE_SHIFT, shift
+from p2s.runtime.fast.cells import place
+from p2s.runtime.fast.digits import largest_total
+from p2s.runtime.fast.events import Ending, Sent, add_events
+from p2s.runtime.fast.flow import Flow, add_spikes, add_values, exceeds, mark
+from p2s.runtime.fast.neurons import fire
 from p2s.runtime.fast.products import multiply
-from p2s.runtime.fast.tables import EVENTS, LARGEST, NONE, PRODUCT, SCALED, Record
+from p2s.runtime.fast.tables import (
+    EVENTS,
+    INT16,
+    LARGEST,
+    NONE,
+    PRODUCT,
+    SHORTCUT,
+    SWITCHED,
+    WORD,
+    Record,
+)
 
 _shift = inline(shift)
+_BATCH = 128  # events that are sure to add up within 16 bits
 
 
 @routine
-def prepare(
-    node: Record, nodes: np.ndarray, terms: np.ndarray, base: int, rows: int, peaks: Pointer
-) -> tuple[int, bool]:
-    """Work out the node's matrix products, and bound its summed input in this tile.
-
-    `peaks` holds two bounds for each earlier node: of a value, and of a cell's number of events.
-    Also returns whether the limits still need checking. The bound is NONE if a sum may wrap.
-    """
-    total, careful = 0, False
+def compute_short(
+    node: Record, nodes: np.ndarray, terms: np.ndarray, facts: np.ndarray, base: int, rows: int
+) -> int:
+    """As `compute`, for a short node. It is also a fault if 16 bits may not have been enough."""
+    total, prior, neurons = base + node.values_at, NONE, nodes[max(node.neurons, 0)]
+    steps, ending = node.steps, Ending(NONE, NONE, NONE, 0)
+    if node.neurons == NONE or neurons.voltage_decay:  # each step stands alone
+        steps, rows = 1, rows * steps
+    peak = depth = 0
     for index in range(node.first_term, node.last_term):
         term = terms[index]
-        source, peak = nodes[term.source], peaks[2 * term.source + (term.kind == EVENTS)]
-        reach = min(peak * term.gain, term.reach)
-        if term.kind == PRODUCT:
-            if multiply(term, source, node, base, rows * source.steps, peak, reach > LARGEST):
-                return NONE, True
-        elif reach > LARGEST:
-            return NONE, True
-        careful |= reach > term.limit
-        total += _shift(min(reach, term.limit), term.exponent) + (term.exponent < 0)
-    return min(total, node.high), careful or total > node.high
+        source, sent = nodes[term.source], facts[term.source]
+        if term.kind == SHORTCUT:
+            prior, peak = base + source.values_at, sent.high
+            continue
+        if index == node.last_term - 1:
+            marks = place(base, node.bits_at) if node.graded else NONE
+            spikes = NONE if node.neurons == NONE else base + neurons.bits_at
+            ending = Ending(marks, spikes, neurons.short_bias, neurons.threshold >> STATE_SHIFT)
+            total = total if node.graded else NONE
+        cells = Sent(steps, rows, steps * rows, sent.shared != 0, 0, LARGEST)
+        flow = Flow(prior, total, term.exponent)
+        found, depth = add_events(term, source, base, node.width, cells, flow, ending)
+        if _reach(term, sent) > term.safe or found > term.limit:
+            return NONE
+        prior, peak = total, peak + (found << term.exponent)
+    voltage = max(depth, ending.threshold) + neurons.largest_bias if node.neurons != NONE else 0
+    return peak if peak <= node.high and peak + voltage <= INT16 else NONE
+
+
+@routine
+def compute(
+    node: Record, nodes: np.ndarray, terms: np.ndarray, facts: np.ndarray, base: int, rows: int
+) -> int:
+    """Sum the node's input and drive its neurons. Returns a bound of it, or NONE on a fault."""
+    total, prior = base + node.values_at, NONE
+    peak, count = 0, rows * node.steps * node.width
+    if node.first_term == node.last_term or terms[node.first_term].delay:
+        prior = _cleared(total, count)
+    for index in range(node.first_term, node.last_term):
+        term = terms[index]
+        source, sent = nodes[term.source], facts[term.source]
+        peak += _shift(min(_reach(term, sent), term.limit), term.exponent) + (term.exponent < 0)
+        if term.kind == SHORTCUT:
+            prior = base + source.values_at
+        elif _add_term(term, source, sent, node, base, rows, Flow(prior, total, term.exponent)):
+            return NONE
+        else:
+            prior = total
+    if peak > node.high and exceeds(total, count, node.high):
+        return NONE
+    if node.graded and node.bits_at != NONE:
+        mark(base + node.bits_at, total, count)
+    if node.neurons != NONE and fire(nodes[node.neurons], base, total, rows):
+        return NONE
+    return min(peak, node.high)
 
 
 @inline
-def sending_cell(term: Record, source: Record, row: int, step: int) -> int:
-    return row * source.steps + min(step - term.delay, source.steps - 1)
+def _reach(term: Record, sent: Record) -> int:
+    size = sent.events if term.kind == EVENTS else max(-sent.low, sent.high)
+    return min(size * term.gain, term.reach)
 
 
 @inline
-def transmit(
-    term: Record, source: Record, base: int, cell: int, channel: int, width: int, lanes: int
-) -> Vector:
-    """What a term's accumulators hold, from `channel` on, for the source's `cell`."""
-    if term.kind == EVENTS:
-        events, count = span(source, base, cell)
-        return add_rows_widely(term, block_of(term, source, channel), events, count, lanes)
+def _cleared(address: int, count: int) -> int:
+    for index in range(0, count, WORD):
+        store(pointer(address, int32), index, full(0, int32, WORD))
+    return address
+
+
+@routine
+def _add_term(
+    term: Record, source: Record, sent: Record, node: Record, base: int, rows: int, flow: Flow
+) -> bool:
+    """Returns whether the term's sums are beyond its limit, or may have wrapped."""
+    width, reach, steps = node.width, _reach(term, sent), node.steps - term.delay
+    distinct = min(steps, source.steps)  # a source that is held has one step for all
+    values, short, weights, cells = base + term.sums_at, False, NONE, distinct * rows
     if term.kind == PRODUCT:
-        return load(pointer(base + term.sums_at, int32), cell * width + channel, lanes)
-    weights = pointer(term.weights, int32)
-    if term.kind == SCALED:
-        values = load(pointer(base + source.values_at, int32), cell * width + channel, lanes)
-        return values if term.weights == NONE else values * load(weights, channel, lanes)
-    spikes = load_mask(base + source.bits_at + cell * source.bits_stride + channel // 8, lanes)
-    return where(spikes, load(weights, channel, lanes), 0)
-
-
-@inline
-def shifted(sums: Vector, exponent: int) -> Vector:
-    return _shift(sums, exponent) if exponent else sums
-
-
-@inline
-def exceeds(values: Vector, limit: int) -> bool:
-    return any_set(view(values + limit, uint32) > 2 * limit)
+        if reach > LARGEST and largest_total(source, base, cells, sent) > term.budget:
+            return True
+        multiply(term, source, sent, base, width, cells)
+    elif reach > (term.limit if term.kind == SWITCHED else LARGEST):
+        return True
+    elif term.kind == EVENTS:
+        shorts, short = base + term.shorts_at, reach <= term.safe
+        most = LARGEST if short else _BATCH
+        for done in range(0, max(sent.events, 1), most):
+            part = Sent(1, cells, source.steps * rows, sent.shared != 0, done, most)
+            add_events(
+                term, source, base, width, part, Flow(NONE, shorts, 0), Ending(NONE, NONE, NONE, 0)
+            )
+            if short:
+                values = shorts
+            else:
+                batch = Flow(values if done else NONE, values, 0)
+                add_values(batch, shorts, True, NONE, width, cells * width, NONE)
+    else:
+        values, short, weights = base + source.values_at, source.short != 0, term.weights
+    limit = term.limit if reach > term.limit else NONE
+    for step in range(term.delay, node.steps, distinct):
+        later = 4 * width * rows * step
+        now = Flow(place(later, flow.prior), flow.total + later, flow.exponent)
+        if term.kind == SWITCHED:
+            add_spikes(now, base + source.bits_at, weights, width, cells * width)
+        elif add_values(now, values, short, weights, width, cells * width, limit):
+            return True
+    return False

@@ -1,7 +1,7 @@
 """The records through which a plan instructs the kernels.
 
 The kernels work on a *tile*: a run of rows whose intermediate values all fit in cache. A *cell* is
-one step of one row, and a node keeps its cells row by row. An `_at` field is an offset into the
+one row at one step, and a node keeps its cells step by step. An `_at` field is an offset into the
 tile's workspace; any other place is an address.
 """
 
@@ -13,90 +13,112 @@ Record = Any
 """Marks one row of a table in a kernel's annotations."""
 
 NONE = -1
-"""In place of a buffer that does not exist, or of a result after a fault."""
+"""In place of a node, a buffer or a limit that does not exist."""
 
 LARGEST = (1 << 31) - 1
 """The kernels compute in 32 bits."""
 
-NARROW = 16
-"""Every width is a multiple of this many lanes."""
+INT16 = (1 << 15) - 1
+"""Or in 16, for a node that is *short*: one that adds only events to another such node."""
 
 WORD = 64
-"""Masks are stored, and arrays are read, this many channels at a time.
+"""The kernels take this many values at a time: as many as a word has bits."""
 
-A width is less than this or a multiple of it, so it can stand for the count of channels left.
-"""
+NARROW = (16, 32)
+"""A node's width is one of these, so that several cells make a word, or a multiple of a word."""
 
-LANES = (16, 32, 64, 128)
-"""The numbers of channels that the kernels can hold in registers at once."""
+BLOCK = 2 * WORD
+"""The sums of so many neurons stay in registers while events add. A last block may be half."""
 
-PRODUCT_CELLS = 4
-"""A matrix product works on this many cells at once."""
+EVENT_GROUP = 8
+"""Events are added this many at a time, so each list is padded to a multiple with blanks."""
 
-EVENT_GROUP = 4
-"""Events are added this many at a time, so each cell's list is padded with as many blanks."""
+TEAM = 8
+"""So many cells in a row may share the events that most of them have."""
+
+PRODUCT_LANES = 256
+"""A matrix product takes as many cells at once as make this many sums."""
 
 
 def _table(*integers: str, **others: Any) -> np.dtype:
     return np.dtype([(name, np.int64) for name in integers] + list(others.items()), align=True)
 
 
-INPUT, FIRE, LEAKY, GATE, SUM, CARRIED, ANY, COUNT = range(8)
-"""Kinds of node.
-
-FIRE neurons keep all of their voltage or none. A GATE keeps none, and its input is proven to fit
-16 bits. CARRIED neurons are FIRE neurons that only read one SUM, and are computed along with it.
-"""
+INPUT, SUMMING, CARRIED, ANY, COUNT = range(5)
+"""Kinds of node. CARRIED neurons only read one graded sum, and are computed along with it."""
 
 NODE = _table(
     "kind",
     "channels",
-    "width",  # the channels, padded to a multiple of `lanes`
-    "lanes",
+    "width",
     "period",
     "steps",  # 1 for an input that is held over time, and for a pool of one
     "repeats",  # how many of the segment's steps each of those stands for
-    "bits_at",  # one bit for each spike or non-zero value
-    "bits_stride",  # bytes a cell, in whole 64-bit words
     "graded",
-    "short",  # whether its values are int16: an input that only PRODUCT terms read
-    "values_at",  # int32, for graded nodes and the input of LEAKY ones
-    "events_at",  # uint16 channel numbers; a value of n is n events
-    "starts_at",  # int64: where each cell's events begin
+    "short",  # whether it is computed, and its values kept, in 16 bits
+    "bits_at",  # one for each spike; for a graded node's non-zero values, where they are wanted
+    "values_at",  # graded values, where they are wanted, or the summed input of neurons
     "low",  # the bounds to check: of the value, or for neurons of the summed input
     "high",
-    "levels",  # the largest value, where events are listed
     "source",  # of a pool
-    "neurons",  # the FIRE or CARRIED node that the summed input drives, or NONE
     "first_term",
     "last_term",
-    "bias",  # int32 in voltage units; for a gate, the int16 input above which it fires
+    "neurons",  # the node that the summed input drives: itself, a CARRIED one, or NONE
+    # Of neurons
+    "bias",  # int32, in voltage units
+    "short_bias",  # int16, in weight units; NONE if the neurons need 32 bits
+    "largest_bias",  # the greatest magnitude among those
     "threshold",
     "current_decay",
     "voltage_decay",
+    # For EVENTS terms that read the node: see lists.py
+    "levels",  # the largest value, or 0 if there are no such terms. A value of n is n events
+    "worth_sharing",  # the fewest usual events for which a team gains by them, or NONE
+    "events_at",  # uint16 channel numbers
+    "starts_at",  # int64: where each list begins
+    "usual_at",  # each team's usual bits
+    # For PRODUCT terms that read it: see digits.py
+    "digits",  # bytes in a value, or 0 if there are no such terms
+    "digits_at",  # uint8 [digits, words, cells, 64]
+    "digit_bytes",  # from one word's to the next
 )
 
-EVENTS, PRODUCT, SCALED, SWITCHED = range(4)
-"""Kinds of term: a matrix on events or on values, and one-to-one weights on values or on spikes."""
+EVENTS, PRODUCT, SCALED, SWITCHED, SHORTCUT = range(5)
+"""Kinds of term: a matrix on events or on values, and one-to-one weights on values or on spikes.
+
+A SHORTCUT passes values on unchanged, so the next term adds to them where they are.
+"""
 
 TERM = _table(  # the part of a synapse that has one delay
     "kind",
     "source",
     "delay",
-    "weights",  # see weights.py; NONE for one-to-one weights that are all 1
-    "floor",  # added to each byte of an EVENTS matrix
-    "batch",  # so many of its events are sure to add up within 16 bits
+    "weights",  # see weights.py
     "exponent",
     "limit",
     "gain",  # the most that one event adds, or that values of magnitude 1 add together
     "reach",  # the largest magnitude that the sum can have
-    "budget",  # the largest sum of a cell's magnitudes with which a PRODUCT cannot wrap
-    "sums_at",  # int32 results of a PRODUCT
-    "halves_at",  # its int16 operands
+    "sums_at",  # int32, for the sums of a matrix that 16 bits cannot hold
+    # Of EVENTS
+    "floor",  # added to each byte of the weights
+    "safe",  # up to this reach, a sum that wraps in 16 bits still lands beyond the limit
+    "shared_at",  # int16: the sums of each team's usual events, for one block
+    "shorts_at",  # int16: the term's sums, in a node that is not short
+    # Of a PRODUCT
+    "digits",  # bytes in a weight
+    "totals",  # int32: each neuron's weights, added up
+    "budget",  # the largest sum of a cell's magnitudes with which it cannot wrap
 )
 
+FACTS = _table("low", "high", "events", "shared", "digits", "offset")
+"""What is known of a node in the present tile.
+
+Its values lie from `low` to `high`, no cell has more than so many `events`, and its lists may be
+`shared`. A value is its first so many `digits`, unsigned, plus the `offset`.
+"""
+
 BYTES, INTEGERS, FLOATS, CURRENTS = range(4)
-"""Kinds of port. Currents pass through the host's float neurons on their way in."""
+"""Kinds of port. Bytes are spikes, and currents pass through the host's float neurons."""
 
 PORT = _table(  # an array [steps, rows, channels] of the caller's
     "kind",

@@ -1,12 +1,15 @@
 """Running a segment between arrays, which are checked here because the kernels trust them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from p2s.errors import ProgramError
+from p2s.jit.memory import address_of
 from p2s.program.graph import Segment
 from p2s.program.host_neurons import Dynamics
 from p2s.runtime.fast import tables, weights
@@ -37,35 +40,48 @@ class Port:
     neurons: Dynamics | None = None
 
 
+class _Form(NamedTuple):
+    """A port's array, which has one row for every `period` of the segment's."""
+
+    steps: int
+    period: int
+    channels: int
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, port: Port, segment: Segment) -> "_Form":
+        period = segment.periods[port.node] * port.run
+        return cls(port.steps, period, segment[port.node].channels, np.dtype(port.dtype))
+
+
 class Transfer:
     """A segment with its ports. Any number of threads may call it at once."""
 
-    def __init__(self, segment: Segment, inlets: Sequence[Port], outlets: Sequence[Port]) -> None:
-        ports = (*inlets, *outlets)
-        self._name, self._inlets = segment.name, len(inlets)
-        self._forms = [
-            (port.steps, segment.periods[port.node] * port.run, segment[port.node].channels)
-            for port in ports
-        ]
-        self._dtypes = [np.dtype(port.dtype) for port in ports]
+    def __init__(
+        self, segment: Segment, inlets: Sequence[Port], outlets: Sequence[Port], counts_graded: bool
+    ) -> None:
+        self._name = segment.name
+        self._inlets, self._outlets = (
+            [_Form.of(port, segment) for port in ports] for ports in (inlets, outlets)
+        )
         held = {port.node for port in inlets if port.steps == 1 and not port.neurons}
-        self._plan = Plan(segment, held, [(port.node, port.run) for port in outlets])
-        self._vectors = [
-            [
-                weights.aligned(
-                    weights.padded(np.full(channels, vector, "f"), channels + tables.WORD)
-                )
-                for vector in (port.scale, port.offset)
-            ]
-            for port, (_, _, channels) in zip(ports, self._forms, strict=True)
-        ]
-        self._ports = np.array(list(map(self._record, ports, self._vectors)), tables.PORT)
+        shown = [(port.node, port.run) for port in outlets]
+        self._planned = cache(partial(Plan, segment, held, shown, counts_graded))
+        self._plan = self._planned(shortens=True)
+        self._row_multiple = math.lcm(self._plan.row_multiple, *(f.period for f in self._inlets))
+        self._vectors: list[np.ndarray] = []  # the table holds only their addresses
+        records = [self._record(port, segment) for port in (*inlets, *outlets)]
+        self._ports = np.array(records, tables.PORT)
 
-    def _record(self, port: Port, vectors: Sequence[np.ndarray]) -> tuple[Any, ...]:
+    def _record(self, port: Port, segment: Segment) -> tuple[Any, ...]:
+        node = segment[port.node]
+        for vector in (port.scale, port.offset):
+            whole = weights.padded(np.full(node.channels, vector, "f"), node.channels + tables.WORD)
+            self._vectors.append(weights.aligned(whole))
         kind = tables.CURRENTS if port.neurons else _KINDS[port.dtype]
         neurons = port.neurons or (0,) * len(Dynamics._fields)
-        places = (vector.ctypes.data for vector in vectors)
-        return (kind, self._plan.index[port.node], port.steps, port.run, *places, *neurons)
+        places = (vector.ctypes.data for vector in self._vectors[-2:])
+        return (kind, segment.nodes.index(node), port.steps, port.run, *places, *neurons)
 
     def __call__(
         self,
@@ -76,49 +92,65 @@ class Transfer:
     ) -> list[np.ndarray] | None:
         """The outputs, or None if a value may be out of range: the reference must then decide.
 
-        Adds each node's messages to `counts` [nodes, clouds]. The clouds have equal shares of the
-        rows, unless `owners` gives each row's cloud.
+        Counts each node's messages in the zeros `counts` [nodes, clouds]. The clouds have equal
+        shares of the rows, unless `owners` gives each row's cloud.
         """
         plan, clouds = self._plan, counts.shape[1]
-        rows = inputs[0].shape[1] * self._forms[0][1]
-        arrays = []
-        for index, (steps, period, channels) in enumerate(self._forms):
-            shape, dtype = (steps, rows // period, channels), self._dtypes[index]
-            if index >= self._inlets:
-                arrays.append(np.empty(shape, dtype))
-            elif inputs[index].shape == shape and not rows % period:
-                arrays.append(np.ascontiguousarray(inputs[index], dtype))
-            else:
+        rows, arrays = inputs[0].shape[1] * self._inlets[0].period, []
+        for (steps, period, channels, dtype), array in zip(self._inlets, inputs, strict=True):
+            if array.shape != (steps, rows // period, channels):
                 raise self._misfit(inputs, clouds)
-        if owners is None:
-            share = rows // (clouds * plan.cloud_multiple) * plan.cloud_multiple
-            ends = np.arange(1, clouds + 1) * share
-        else:
-            ends = owners.searchsorted(np.arange(1, clouds + 1))
-        if rows % plan.row_multiple or ends[-1] != rows:
+            arrays.append(np.ascontiguousarray(array, dtype))
+        if rows % self._row_multiple:
             raise self._misfit(inputs, clouds)
+        for steps, period, channels, dtype in self._outlets:
+            arrays.append(np.empty((steps, rows // period, channels), dtype))
+        ends = _cloud_ends(rows, clouds, plan.cloud_multiple, owners)
+        if ends[-1] != rows:
+            raise self._misfit(inputs, clouds)
+        addresses = np.array([address_of(array) for array in arrays])
+        if self._run(plan, addresses, ends, counts, workers):
+            counts[:] = 0
+            plan = self._planned(shortens=False)
+            if self._run(plan, addresses, ends, counts, workers):
+                return None
+            self._plan = plan
+        return arrays[len(inputs) :]
 
-        def run(start: int, stop: int, counts: np.ndarray) -> bool:
-            addresses = np.array([array.ctypes.data for array in arrays], np.int64)
-            tiles = (start, stop, plan.tile_rows, ends)
-            program = (plan.nodes, plan.terms, self._ports, self._inlets)
-            return run_rows(*program, addresses, plan.workspace(), *tiles, counts)
-
-        if workers and workers.threads > 1 and rows * plan.row_bytes >= _WORTH_SHARING:
-            units = np.linspace(0, rows // plan.row_multiple, workers.threads + 1).astype(int)
-            cuts = (units * plan.row_multiple).tolist()
-            shares = np.zeros((workers.threads, *counts.shape), np.int64)
-            parts = list(zip(cuts, cuts[1:], shares, strict=False))
-            fault = any(workers.map(lambda part: run(*part), parts))
-            counts += shares.sum(axis=0)
-        else:
-            fault = run(0, rows, counts)
-        return None if fault else arrays[self._inlets :]
+    def _run(
+        self,
+        plan: Plan,
+        addresses: np.ndarray,
+        ends: np.ndarray,
+        counts: np.ndarray,
+        workers: Workers | None,
+    ) -> bool:
+        """Returns whether there was a fault."""
+        space, rows = plan.workspace, int(ends[-1])
+        fixed = (plan.nodes, plan.terms, self._ports, len(self._inlets), addresses, ends)
+        if not workers or workers.threads == 1 or rows * space.row_bytes < _WORTH_SHARING:
+            return run_rows(*fixed, space.tile_rows, space.address(), 0, rows, counts)
+        units = np.linspace(0, rows // plan.row_multiple, workers.threads + 1).astype(int)
+        cuts = (units * plan.row_multiple).tolist()
+        shares = np.zeros((workers.threads, *counts.shape), np.int64)
+        parts = list(zip(cuts, cuts[1:], shares, strict=False))
+        faults = workers.map(
+            lambda part: run_rows(*fixed, space.tile_rows, space.address(), *part), parts
+        )
+        counts += shares.sum(axis=0)
+        return any(faults)
 
     def _misfit(self, inputs: Sequence[np.ndarray], clouds: int) -> ProgramError:
-        wanted = [f"[{s}, rows / {period}, {c}]" for s, period, c in self._forms[: self._inlets]]
+        wanted = [f"[{s}, rows / {period}, {c}]" for s, period, c, _ in self._inlets]
         return ProgramError(
             f"{self._name}: got inputs of shape {[list(each.shape) for each in inputs]}, not "
             f"{', '.join(wanted)} with the rows of {clouds} clouds in runs of "
-            f"{self._plan.row_multiple}"
+            f"{self._row_multiple}"
         )
+
+
+def _cloud_ends(rows: int, clouds: int, multiple: int, owners: np.ndarray | None) -> np.ndarray:
+    if owners is not None:
+        return owners.searchsorted(np.arange(1, clouds + 1))
+    share = rows // (clouds * multiple) * multiple
+    return np.arange(share, clouds * share + 1, share) if share else np.zeros(clouds, np.int64)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from p2s.runtime.fast.tables import BLOCK, WORD
+
 CACHE_LINE = 64
-PRODUCT_LANES = 64
 
 
 def allocate(size: int) -> np.ndarray:
@@ -31,19 +32,27 @@ def spare_bits(weight: np.ndarray) -> int:
     return (union & -union).bit_length() - 1
 
 
-def event_rows(weight: np.ndarray, floor: int, width: int, lanes: int) -> np.ndarray:
-    """Bytes [blocks, inputs + 1, lanes] of `weight - floor`, with a last row of zeros.
+def event_rows(weight: np.ndarray, floor: int, width: int) -> np.ndarray:
+    """For each block, bytes [inputs + 1, lanes] of `weight - floor`. The last input has no weight.
 
     Each 16-bit word holds a channel of the block's first half below one of its second half.
     """
-    inputs = weight.shape[1]
-    rows = padded((padded(weight, width, inputs) - floor).astype(np.uint8), width, inputs + 1)
-    return rows.reshape(-1, 2, lanes // 2, inputs + 1).transpose(0, 3, 2, 1)
+    inputs = weight.shape[1] + 1
+    rows = (padded(weight, width, inputs) - floor).astype(np.uint8)
+    blocks = np.split(rows, range(BLOCK, width, BLOCK))
+    return np.concatenate([block.reshape(2, -1, inputs).T.ravel() for block in blocks])
 
 
-def product_pairs(weight: np.ndarray, width: int, source_width: int, lanes: int) -> np.ndarray:
-    """int16 [blocks, inputs / 2, lanes, 2], since processors multiply and add these in pairs."""
-    lanes = min(lanes, PRODUCT_LANES)
-    return (
-        padded(weight, width, source_width).reshape(-1, lanes, source_width // 2, 2).swapaxes(1, 2)
-    )
+def product_quads(weight: np.ndarray, width: int) -> np.ndarray:
+    """Signed bytes [blocks, digits, inputs / 4, lanes, 4], which processors multiply in fours."""
+    quads, lanes = -(-weight.shape[1] // 4), min(width, WORD)
+    rest, digits = padded(weight.astype(np.int32), width, 4 * quads), []
+    while rest.any():
+        digits.append(rest.astype(np.int8))
+        rest = rest - digits[-1] >> 8
+    return np.reshape(digits, (len(digits), -1, lanes, quads, 4)).transpose(1, 0, 3, 2, 4)
+
+
+def by_word(values: np.ndarray, width: int, fill: int = 0) -> np.ndarray:
+    """An int32 for each channel, where a narrow node's are repeated to fill a word."""
+    return np.resize(padded(values.astype(np.int32), width, fill=fill), max(width, WORD))
