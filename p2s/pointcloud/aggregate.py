@@ -9,7 +9,7 @@ from numpy import float32, int32, uint32
 from p2s.errors import ProgramError
 from p2s.jit import inline, kernel, plain, routine
 from p2s.jit.lanes import full, keep_rolled, where
-from p2s.jit.memory import load_first, store_first
+from p2s.jit.memory import address_of, load, load_first, prefetch, store, store_first
 from p2s.jit.vector import maximum
 from p2s.pointcloud.blocks import aligned
 from p2s.pointcloud.checks import all_between
@@ -178,15 +178,22 @@ def _spread(
     kernel_points: np.ndarray,
     reach: float,
 ) -> np.ndarray:
-    features = np.zeros((len(sums), len(points), sums.shape[3]), float32)
+    steps, _, _, width = sums.shape
+    padded = -(-width // 16) * 16  # a vector that overlaps a recent store would wait for it
+    features = aligned(steps * len(points), padded, float32).reshape(steps, len(points), padded)
+    features.fill(0)
     pairs = allocate_pairs(indices.shape[1])
     for first in range(0, len(queries), pairs.queries):
         count = pair_up(pairs, points, queries, indices, first)
+        for step in range(steps):  # links leap about in these, so fetch them in order first
+            coming = sums[step, first : first + pairs.queries].ravel()
+            for index in range(0, len(coming), 16):
+                prefetch(address_of(coming) + 4 * index)
         for k in range(len(kernel_points)):
             links = pairs.links[: correlate(pairs, count, kernel_points[k], reach)]
-            for step in range(len(sums)):
+            for step in range(steps):
                 _scatter(sums[step], k, pairs, links, features[step])
-    return features
+    return np.ascontiguousarray(features[:, :, :width])
 
 
 @inline
@@ -196,9 +203,8 @@ def _scatter(
     for pair in links:
         given, summed = sums[pairs.rows[pair], k], features[pairs.sources[pair]]
         for channel in range(0, len(given), 16):
-            left = len(given) - channel
-            term = pairs.weights[pair] * load_first(given, channel, 16, left)
-            store_first(summed, channel, load_first(summed, channel, 16, left) + term, left)
+            term = pairs.weights[pair] * load_first(given, channel, 16, len(given) - channel)
+            store(summed, channel, load(summed, channel, 16) + term)
             keep_rolled()
 
 
