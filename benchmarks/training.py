@@ -2,15 +2,16 @@
 
 The peer gets SpikingJelly's multi-step neurons and torch's linear maps and batch norm. All else is
 shared: weights, surrogate, geometry, optimiser, the allocator's settings and, on a GPU, bfloat16
-and the CUDA graph.
+and (but for the first peer, which is SpikingJelly as it comes) the CUDA graph.
 """
 
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from spikingjelly.activation_based import neuron, surrogate
+from spikingjelly.activation_based import functional, surrogate
 from torch import Tensor, nn
 
 from benchmarks.measure import Call, Goal, Row, compare
@@ -42,18 +43,22 @@ CASES = (
 
 
 class JellyNeuron(nn.Module):
-    def __init__(self, ours: LIF) -> None:
+    """What a multi-step `IFNode` calls. Resetting a node would break torch.compile's graph.
+
+    On bfloat16 it takes torch's operators, unless a `storage` type asks for its Triton kernels.
+    """
+
+    def __init__(self, ours: LIF, storage: torch.dtype | None) -> None:
         super().__init__()
-        slope = surrogate.ATan(2 / ours.spread)
-        self.node = neuron.IFNode(
-            float(ours.threshold), 0.0, slope, detach_reset=True, step_mode="m"
-        )
+        self.threshold, self.storage = float(ours.threshold), storage
+        self.slope = surrogate.ATan(2 / ours.spread)
 
     def forward(self, current: Tensor) -> Tensor:
-        self.node.reset()
-        spikes = self.node(current)
-        self.node.reset()
-        return spikes
+        rest = torch.zeros_like(current[0], dtype=self.storage)
+        settings = {"detach_reset": True, "neuron_storage": self.storage}
+        return functional.if_multi_step(current, rest, self.threshold, 0.0, self.slope, **settings)[
+            0
+        ]
 
 
 class TorchNorm(nn.BatchNorm1d):
@@ -61,17 +66,30 @@ class TorchNorm(nn.BatchNorm1d):
         return super().forward(values.flatten(0, -2)).view(values.shape)
 
 
-def in_spikingjelly(network: nn.Module) -> nn.Module:
+def in_spikingjelly(network: nn.Module, storage: torch.dtype | None = None) -> nn.Module:
     network = copy.deepcopy(network)
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):
             if isinstance(child, LIF):
-                setattr(parent, name, JellyNeuron(child))
+                setattr(parent, name, JellyNeuron(child, storage))
             elif isinstance(child, Norm):
                 child.__class__ = TorchNorm
             elif isinstance(child, nn.Linear):
                 child.__class__ = nn.Linear
     return network
+
+
+def peers_of(ours: nn.Module, on_gpu: bool) -> dict[str, tuple[nn.Module, bool]]:
+    """Each form of the network, and whether its step is a CUDA graph."""
+    compiled = partial(torch.compile, dynamic=False)
+    peers = {
+        "SpikingJelly": (in_spikingjelly(ours), False),
+        "with torch.compile": (compiled(in_spikingjelly(ours)), on_gpu),
+    }
+    if on_gpu:
+        peers["with its Triton neurons"] = (in_spikingjelly(ours, torch.bfloat16), True)
+        peers["with both"] = (compiled(in_spikingjelly(ours, torch.bfloat16)), True)
+    return peers
 
 
 def training_steps(network: nn.Module, case: Case, replayed: bool) -> tuple[Call, int]:
@@ -107,13 +125,7 @@ def contenders(case: Case) -> dict[str, tuple[Call, int]]:
     recipe = load_recipe(case.recipe, ["network.surrogate=arctan"])
     ours = starting_model(recipe, [str(index) for index in range(40)]).network.to(case.device)
     on_gpu = case.device == "cuda"
-    peers = {
-        "SpikingJelly": (in_spikingjelly(ours), False),
-        "with torch.compile": (torch.compile(in_spikingjelly(ours), dynamic=False), False),
-    }
-    if on_gpu:
-        peers["with torch.compile and a CUDA graph"] = (peers["with torch.compile"][0], True)
-    entries = {"p2s": (ours, on_gpu), **peers}
+    entries = {"p2s": (ours, on_gpu), **peers_of(ours, on_gpu)}
     return {
         name: training_steps(each, case, replayed) for name, (each, replayed) in entries.items()
     }

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from p2s.models.fused import has_triton
+from p2s.models.fused import kernels, on_triton
 from p2s.models.opaque import opaque
 from p2s.pointcloud import grouping, moments, neighbours, sampling
 
@@ -13,16 +13,14 @@ GPU_POINTS = 1 << 15
 
 def _stays_on_gpu(clouds: Tensor, count: int) -> bool:
     fits = clouds.dim() == 3 and clouds.shape[2] == 3 and count <= clouds.shape[1] <= GPU_POINTS
-    return clouds.is_cuda and clouds.dtype == torch.float32 and fits and has_triton()
+    return on_triton(clouds) and clouds.dtype == torch.float32 and fits
 
 
 @opaque("farthest_points")
 def farthest_points(clouds: Tensor, count: int) -> Tensor:
     """Indices [B, count] of evenly spread points in `clouds` [B, N, 3]."""
     if _stays_on_gpu(clouds, count):
-        from p2s.models.fused import geometry
-
-        return geometry.farthest_points(clouds, count)
+        return kernels("geometry", clouds).farthest_points(clouds, count)
     chosen = sampling.farthest_points(clouds.contiguous().numpy(force=True), count)
     return torch.from_numpy(chosen).to(clouds.device)
 
@@ -36,9 +34,7 @@ def _(clouds: Tensor, count: int) -> Tensor:
 def nearest(clouds: Tensor, queries: Tensor, count: int) -> Tensor:
     """Indices [B, M, count] of the points nearest to each of `queries` [B, M, 3], nearest first."""
     if _stays_on_gpu(clouds, count):
-        from p2s.models.fused import geometry
-
-        return geometry.nearest(clouds, queries, count)
+        return kernels("geometry", clouds).nearest(clouds, queries, count)
     found = neighbours.nearest(clouds.numpy(force=True), queries.numpy(force=True), count)
     return torch.from_numpy(found).to(clouds.device)
 
@@ -65,6 +61,8 @@ def _(features: Tensor, centres: Tensor, near: Tensor, *rest: Tensor | float) ->
 @opaque("describe_patches")
 def describe_patches(points: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
     """StreamNet's patch description as one operator: the form in which the compiler sees it."""
+    if on_triton(points):
+        return kernels("patches", points).describe_patches(points, centres, radii)
     arrays = (tensor.numpy(force=True) for tensor in (points, centres, radii))
     return torch.from_numpy(moments.describe_patches(*arrays))
 

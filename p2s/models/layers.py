@@ -1,12 +1,15 @@
 """Layers for tensors that have their channels last."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from p2s.models import fused
+from p2s.models.fused.membrane import Membrane
 from p2s.models.neurons import LIF
+from p2s.models.opaque import exporting
 
 
 class Norm(nn.BatchNorm1d):
@@ -18,29 +21,29 @@ class Norm(nn.BatchNorm1d):
 
     def forward(self, values: Tensor) -> Tensor:
         if fused.takes(values, self):
-            return fused.norm_fire(values, self, None)
+            return Membrane().total(values, self)
         return super().forward(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
 
 class _Linear(nn.Linear):
-    """Trains on x86 as a 1×1 convolution, which oneDNN runs up to twice as fast as BLAS."""
+    """Trains faster on the CPU: it skips zeros among spikes, and uses oneDNN on x86."""
 
-    LEAST_ROWS = 1024
+    LEAST_ROWS = 128
 
     def forward(self, rows: Tensor) -> Tensor:
-        if not (self.training and _has_onednn(rows)) or len(rows) < self.LEAST_ROWS:
+        on_cpu = rows.is_cpu and rows.dtype == torch.float32 and not torch.compiler.is_compiling()
+        if not (self.training and on_cpu) or rows.dim() != 2 or len(rows) < self.LEAST_ROWS:
             return super().forward(rows)
-        image, kernel = rows[None, :, None].permute(0, 3, 1, 2), self.weight[..., None, None]
-        # The dilation changes nothing, but without it one thread would fall back on BLAS.
-        mixed = nn.functional.conv2d(image, kernel, self.bias, dilation=2)
-        return mixed.permute(0, 2, 3, 1).flatten(0, 2)
+        products = fused.kernels("products", rows)
+        if packed := products.as_bits(rows):
+            mixed = products.SpikeProduct.apply(rows, self.weight, packed)
+        else:
+            mixed = products.dense_product(rows, self.weight)
+        return mixed if self.bias is None else mixed + self.bias
 
 
-def _has_onednn(rows: Tensor) -> bool:
-    if torch.compiler.is_compiling() or not (rows.is_cpu and rows.dtype == torch.float32):
-        return False
-    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return on_x86 and torch.backends.mkldnn.is_available()
+def _alike(first: Tensor, second: Tensor) -> bool:
+    return (first.shape, first.dtype) == (second.shape, second.dtype)
 
 
 class LinearNorm(nn.Module):
@@ -56,15 +59,25 @@ class LinearNorm(nn.Module):
 
         Both train faster that way, and in less memory.
         """
-        mixed = self.linear(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
+        mixed = self.mix(values)
         if isinstance(then, LIF):
             return then(mixed, self.norm)
-        if isinstance(then, Tensor) and self.norm and fused.adds(mixed, self.norm, then):
-            return fused.norm_add(mixed, self.norm, then)
+        if isinstance(then, Tensor) and self.fuses(mixed) and _alike(then, mixed):
+            return Membrane.holding(then).total(mixed, self.norm)
         normed = mixed if self.norm is None else self.norm(mixed)
         if isinstance(then, Tensor):
             return then + normed
         return normed if then is None else then(normed)
+
+    def fuses(self, values: Tensor) -> bool:
+        """Whether a `Membrane` can stand in for the norm, on values such as these."""
+        return (
+            self.training and isinstance(self.norm, Norm | None) and fused.takes(values, self.norm)
+        )
+
+    def mix(self, values: Tensor) -> Tensor:
+        """The linear map alone."""
+        return self.linear(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -82,6 +95,24 @@ class LinearNorm(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
+def chain_fuses(layers: Sequence[LinearNorm], neurons: Sequence[nn.Module], values: Tensor) -> bool:
+    """Whether `fire_chain` applies."""
+    spiking = all(isinstance(neuron, LIF) for neuron in neurons)
+    return spiking and all(layer.fuses(values) for layer in layers)
+
+
+def fire_chain(
+    layers: Sequence[LinearNorm], neurons: Sequence[Any], spikes: Tensor
+) -> tuple[Tensor, Membrane]:
+    """Each layer adds to one membrane, whose spikes in the layer's neurons feed the next."""
+    membrane = Membrane()
+    for layer, neuron in zip(layers, neurons, strict=True):
+        spikes, membrane = membrane.fire(layer.mix(spikes), layer.norm, neuron.dynamics)
+    return spikes, membrane
+
+
 def repeat_steps(values: Tensor, steps: int) -> Tensor:
     """Hold `values` for `steps` steps, on a new first axis."""
+    if steps == 1 and values.requires_grad and not exporting():
+        return values[None]  # an expansion's gradient would be summed, over its one step
     return values.expand(steps, *values.shape)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
+from p2s.models.fused.membrane import Membrane
 from p2s.models.opaque import exporting, opaque
 from p2s.models.surrogates import SURROGATES, SurrogateName
 from p2s.program import host_neurons
@@ -59,14 +60,15 @@ class LIF(nn.Module):
         if norm is not None and not fused.takes(current, norm):
             current, norm = norm(current), None
         if fused.takes(current, norm):
-            return fused.norm_fire(current, norm, self._dynamics())
+            return Membrane().fire(current, norm, self.dynamics)[0]
         if self.gain != 1:
             current = current * self.gain
         if exporting():
             return fire(current, self.threshold, self.decay, 1.0, False)
         return self._step_by_step(current)
 
-    def _dynamics(self) -> fused.Dynamics:
+    @property
+    def dynamics(self) -> fused.Dynamics:
         numbers = (self.threshold, 1 - self.decay, self.gain, self.spread)
         threshold, keep, gain, spread = map(float, numbers)
         return fused.Dynamics(threshold, keep, gain, spread, list(SURROGATES).index(self.surrogate))

@@ -4,16 +4,17 @@ The host cuts a cloud into patches and codes them as spikes. Patch after patch s
 whole spiking encoder, and only spike counts come back.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from p2s.errors import ModelError
-from p2s.models.fused.groups import max_pool
+from p2s.models.fused import on_triton
+from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, nearest
-from p2s.models.layers import LinearNorm, Norm, repeat_steps
+from p2s.models.layers import LinearNorm, Norm, chain_fuses, fire_chain, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
 from p2s.models.surrogates import SurrogateName
@@ -93,18 +94,25 @@ class StreamNet(Network):
             description = torch.cat([description, *proportions(description, config.radii)], -1)
         spikes = self.patch_code(description)
         if self.training and config.code_dropout:
-            spikes = spikes * (torch.rand_like(points[:, :1, :1]) >= config.code_dropout)
+            kept = torch.rand_like(points[:, :1, :1]) >= config.code_dropout
+            spikes = spikes * kept.to(spikes.dtype)
         if config.neighbours:
             near = gather(clouds, nearest(points, centres, config.neighbours))
             offsets = near[..., :3] - centres[:, :, None]
             point_spikes = self.point_code(torch.cat([5 * offsets, near], -1))
             spikes = torch.cat([max_pool(self.local(point_spikes)), spikes], -1)
+        counts = self._count(self.features(self._encode(spikes)))
+        return self.head(torch.log1p(counts.sum(0)))
 
+    def _encode(self, spikes: Tensor) -> Tensor:
+        layers: list[Any] = [self.join, *(shortcut.layer for shortcut in self.shortcuts)]
+        neurons: list[Any] = [*(shortcut.neuron for shortcut in self.shortcuts), self.neuron]
+        if chain_fuses(layers, neurons, spikes):
+            return fire_chain(layers, neurons, spikes)[0]
         membrane = self.join(spikes)
         for shortcut in self.shortcuts:
             membrane = shortcut(membrane)
-        counts = self._count(self.features(self.neuron(membrane)))
-        return self.head(torch.log1p(counts.sum(0)))
+        return self.neuron(membrane)
 
     def _count(self, spikes: Tensor) -> Tensor:
         if not (self.training and self.config.patch_dropout):
@@ -157,8 +165,9 @@ class Shortcut(nn.Module):
 
 def describe_patches(points: Tensor, centres: Tensor, radii: tuple[float, ...]) -> Tensor:
     """[B, M, 15 + 10·radii]: each centre, the cloud's extent and spread, and the shape nearby."""
-    if points.is_cpu and points.dtype == torch.float32 and not points.requires_grad:
-        return torch.ops.p2s.describe_patches(points, centres, torch.tensor(radii))
+    has_kernel = points.is_cpu or on_triton(points)
+    if has_kernel and points.dtype == torch.float32 and not points.requires_grad:
+        return torch.ops.p2s.describe_patches(points, centres, torch.tensor(radii, device="cpu"))
     with torch.autocast(points.device.type, enabled=False):
         powers = torch.cat([torch.ones_like(points[..., :1]), points, _products(points)], -1)
         whole = torch.cat([centres.amin(1), centres.amax(1), 4 * powers[..., 4:].mean(1)], -1)

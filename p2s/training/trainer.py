@@ -17,7 +17,7 @@ from p2s.errors import DataError, ModelError
 from p2s.files import PathLike
 from p2s.hw_profiles import load_target
 from p2s.models.checkpoint import Model
-from p2s.models.fused import has_triton
+from p2s.models.fused import HAS_TRITON
 from p2s.models.geometry import GPU_POINTS
 from p2s.training import chip
 from p2s.training.augment import augment
@@ -158,7 +158,7 @@ class Trainer:
     def _can_replay(self) -> bool:
         on_gpu = self.group.device.type == "cuda" and self.recipe.preprocessing.points <= GPU_POINTS
         static = not any(each.ragged for each in (self.network, *self.objective.teachers))
-        return on_gpu and has_triton() and static and self.group.size == 1
+        return on_gpu and HAS_TRITON and static and self.group.size == 1
 
     def _loss_function(self) -> Callable[[Tensor], Tensor]:
         recipe, device = self.recipe, self.group.device

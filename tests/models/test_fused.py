@@ -7,10 +7,13 @@ import torch
 from devices import every_device, needs_gpu
 
 from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
-from p2s.models.fused.groups import max_pool
+from p2s.models.fused.cpu.products import as_bits
+from p2s.models.fused.membrane import max_pool
+from p2s.models.layers import chain_fuses
 from p2s.models.spikenet import SpikeNetConfig
 from p2s.models.spikenet.blocks import Residual
-from p2s.models.spikenet.encoder import GAM, Level
+from p2s.models.spikenet.encoder import GAM, Level, Stage
+from p2s.models.streamnet import StreamNet, StreamNetConfig, describe_patches
 
 NEURONS = {
     "slayer": IF(),
@@ -80,32 +83,89 @@ def test_a_shortcut_added_by_the_norm(depth, device):
     compare_modules(block.to(device), lambda block, values: block(values), values.to(device))
 
 
+def compare_on_points(module, features, device):
+    points = torch.randn(*features.shape[-3:-1], 3).to(device)
+    for parameter in module.parameters():
+        if parameter.dim() == 1:
+            torch.nn.init.normal_(parameter, 0.5)
+    compare_modules(
+        module.to(device), lambda m, x: m(Level(points, x)).features, features.to(device)
+    )
+
+
+@every_device
 @pytest.mark.parametrize("shape", [(2, 40, 5), (3, 2, 40, 37)])
-def test_grouping(shape):
+def test_grouping(shape, device):
     torch.manual_seed(0)
-    group, points = GAM(shape[-1], 9, 6), torch.randn(2, 40, 3)
-    for parameter in group.parameters():
-        torch.nn.init.normal_(parameter)
-    compare_modules(group, lambda gam, x: gam(Level(points, x)).features, torch.randn(shape) + 3)
+    compare_on_points(GAM(shape[-1], 35, 6), torch.randn(shape) + 3, device)
 
 
-def test_grouping_equal_features_has_a_finite_gradient():
-    features = torch.ones(1, 20, 4, requires_grad=True)
-    GAM(4, 5, 3)(Level(torch.randn(1, 20, 3), features)).features.sum().backward()
+@every_device
+@pytest.mark.parametrize(
+    ("shape", "neighbours", "folded"),
+    [((2, 40, 19), 32, False), ((3, 2, 40, 19), 5, False), ((3, 2, 40, 8), 33, True)],
+)
+def test_a_stage_from_grouping_to_pooling(shape, neighbours, folded, device):
+    torch.manual_seed(0)
+    config = SpikeNetConfig(neighbours=neighbours, blocks=("dssr", "conv"))
+    stage = Stage(config, shape[-1], 9, first=len(shape) == 3)
+    for layer in stage.local.maps if folded else ():
+        layer.fold()
+    assert chain_fuses(stage.local.maps, stage.local.neurons, torch.ones(shape, requires_grad=True))
+    compare_on_points(stage, torch.randn(shape), device)
+
+
+@every_device
+@pytest.mark.parametrize("steps", [1, 2])
+def test_streamnet_from_its_codes_to_its_last_shortcut(steps, device):
+    torch.manual_seed(0)
+    network = StreamNet(StreamNetConfig(neighbours=0, patch_code=(4, 9), width=37), 3, 2)
+    for name in ("patch_code", "features", "head"):
+        delattr(network, name)
+    compare_modules(network.to(device), StreamNet._encode, torch.randn(steps, 2, 30, 9).to(device))
+
+
+@every_device
+def test_grouping_equal_features_has_a_finite_gradient(device):
+    features = torch.ones(1, 20, 4, requires_grad=True, device=device)
+    level = Level(torch.randn(1, 20, 3).to(device), features)
+    GAM(4, 5, 3).to(device)(level).features.sum().backward()
     assert features.grad.isfinite().all()
 
 
-def test_equal_maxima_share_their_gradient():
+@every_device
+@pytest.mark.parametrize("members", [7, 32, 33])
+def test_equal_maxima_share_their_gradient(members, device):
     torch.manual_seed(0)
-    values, grad = torch.randn(3, 4, 7, 37).round(), torch.randn(37).expand(3, 4, 37)
+    values = torch.randn(3, 4, members, 37).round().to(device)
+    grad = torch.randn(37).to(device).expand(3, 4, 37)
     ours = outcome(lambda values, _: max_pool(values), None, values, grad)
     torch.testing.assert_close(ours, outcome(lambda values, _: values.amax(-2), None, values, grad))
+
+
+@every_device
+def test_pooling_keeps_a_nan(device):
+    values = torch.tensor([[[1.0, 1.0], [torch.nan, 3.0], [2.0, 2.0]]], device=device)
+    assert max_pool(values.requires_grad_()).nan_to_num(-1).tolist() == [[-1, 3]]
 
 
 @every_device
 def test_a_voltage_at_the_threshold_fires(device):
     current = torch.tensor([[[0.5, -1.0]], [[0.5, 1.0]], [[1.0, 1.0]]], device=device)
     assert IF()(current.requires_grad_())[:, 0].tolist() == [[0, 0], [1, 0], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(130, 1, 3), (257, 64, 64), (300, 600, 70), (9001, 37, 130)]
+)
+@pytest.mark.parametrize("last", [1.0, 2.0, 0.5])
+def test_a_linear_map_on_spikes(rows, inputs, outputs, last):
+    torch.manual_seed(0)
+    layer, spikes = LinearNorm(inputs, outputs), (torch.rand(rows, inputs) < 0.1).float()
+    layer.fold()
+    spikes[-1, -1] = last
+    assert (as_bits(spikes) is not None) == (last == 1)
+    compare_modules(layer, lambda layer, values: layer(values), spikes)
 
 
 def test_the_fused_layer_keeps_one_tensor_for_its_backward_pass():
@@ -131,3 +191,11 @@ def test_the_gpu_chooses_the_points_that_the_host_does(size, coarse):
         return clouds[batch, torch.cat([farthest_points(clouds, 32), near], 1)].cpu()
 
     assert torch.equal(chosen(clouds.cuda()), chosen(clouds))
+
+
+@needs_gpu
+@pytest.mark.parametrize("radii", [(), (0.5,), (0.15, 0.3, 0.6)])
+def test_the_gpu_describes_patches_as_plain_operators_do(radii):
+    points = torch.rand(2, 203, 3, generator=torch.manual_seed(0)).cuda()
+    expected = describe_patches(points.double(), points[:, :37].double(), radii).float()
+    torch.testing.assert_close(describe_patches(points, points[:, :37], radii), expected)

@@ -3,13 +3,14 @@ import math
 import numpy as np
 import pytest
 import torch
+from devices import needs_gpu
 from paper_equations import ball, barycentres, bn, cb, fc, lively, numbers, random_clouds, rep, sn
 from scipy.spatial.distance import pdist
 
 from p2s.errors import ModelError
 from p2s.models.p2sreslnet import P2SResLNet, P2SResLNetConfig, convert_to_spikes
 from p2s.models.p2sreslnet.kernel_points import place_kernel_points, spread_kernel_points
-from p2s.models.p2sreslnet.operators import pool_neighbours
+from p2s.models.p2sreslnet.operators import Neighbourhood, pool_neighbours
 from p2s.models.p2sreslnet.pyramid import build_pyramid
 
 TINY = {"width": 6, "stages": 2, "depth": 2, "kernel_points": 5, "cell": 0.16, "neighbours": 10}
@@ -170,6 +171,42 @@ def test_the_dense_twins_equal_the_kernels(strided):
     for mean in (False, True):
         pooled = pool_neighbours(features.detach(), around.indices, mean)
         torch.testing.assert_close(pooled, around.pool(features, mean))
+
+
+@needs_gpu
+@pytest.mark.parametrize("coarse", [False, True])
+def test_the_gpu_builds_the_pyramid_that_the_host_does(coarse):
+    clouds = torch.rand(3, 70, 4, generator=torch.manual_seed(0)) - 0.5
+    if coarse:  # ties at the neighbours' limit, and points on the walls of cells
+        clouds = (clouds * 8).round() / 8
+    config = P2SResLNetConfig(**TINY | {"cell": 0.25})
+    ours, host = build_pyramid(clouds.cuda(), config), build_pyramid(clouds, config)
+    assert torch.equal(ours.values.cpu(), host.values)
+    assert torch.equal(ours.owners.cpu(), host.owners)
+    for place, (points, _, indices) in ours.around.items():
+        assert torch.equal(points.cpu(), host.around[place].points)
+        assert torch.equal(indices.sort().values.cpu(), host.around[place].indices.sort().values)
+
+
+@needs_gpu
+@pytest.mark.parametrize("width", [3, 70])
+def test_the_gpu_aggregates_as_the_host_does(width):
+    torch.manual_seed(0)
+    config = P2SResLNetConfig(**TINY | {"neighbours": 21, "cell": 0.3})
+    around = build_pyramid(random_clouds(2, 60), config).around[0, True]
+    features, kernel = (
+        torch.randn(2, len(around.points), width).round(),
+        place_kernel_points(20, 0.7),
+    )
+
+    def outcome(around, features, kernel):
+        features = features.clone().requires_grad_()
+        results = around.kernel_point_sum(features, kernel, 0.35), around.pool(features, False)
+        grads = [torch.autograd.grad(each.sin().sum(), features)[0] for each in results]
+        return [each.cpu() for each in (*results, *grads)]
+
+    ours = outcome(Neighbourhood(*(each.cuda() for each in around)), features.cuda(), kernel.cuda())
+    torch.testing.assert_close(ours, outcome(around, features, kernel), rtol=1e-4, atol=1e-4)
 
 
 def test_every_weight_gets_a_gradient():

@@ -158,9 +158,9 @@ def test_the_program_fires_the_spikes_of_a_model_trained_on_the_grid(run, bits, 
 
 def test_the_energy_loss_removes_operations(run):
     quick = "training.epochs=30", "training.learning_rate=0.04", "training.keep=last"
-    free, charged = (run(*quick, "chip.free_ops=0", f"chip.energy_weight={w}") for w in (0, 2e4))
+    free, charged = (run(*quick, "chip.free_ops=0", f"chip.energy_weight={w}") for w in (0, 2e5))
     assert (
-        charged.history["validation_synaptic_ops"] < 0.7 * free.history["validation_synaptic_ops"]
+        charged.history["validation_synaptic_ops"] < 0.3 * free.history["validation_synaptic_ops"]
     )
 
 
@@ -170,7 +170,7 @@ def test_a_student_follows_its_teacher_against_the_labels(run, tmp_path):
     last.weight.data, last.bias.data = last.weight.roll(1, 0), last.bias.roll(1, 0)
     teacher.save(tmp_path / "teacher.pt")
     teachers = f"training.teachers=['{tmp_path / 'teacher.pt'}']"
-    student = run("training.epochs=25", "training.keep=last", "training.teacher_share=1", teachers)
+    student = run("training.epochs=50", "training.keep=last", "training.teacher_share=1", teachers)
     assert labels(student) == labels(teacher) == (*CLASSES[1:], CLASSES[0])
     assert student.history["recipe"]["training"]["teachers"] == ["teacher.pt"]
     replace(teacher, classes=("a", "b", "c")).save(tmp_path / "teacher.pt")

@@ -1,7 +1,7 @@
 """Geometry for clouds of differing sizes, whose points follow each other in one array [n, 3].
 
 `owners` [n] holds each point's cloud, in ascending order. The operators run the kernels that
-programs run. Where features are on a GPU, dense twins aggregate them instead.
+programs run. On a GPU they have twins in Triton, and failing that dense ones.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from p2s.models.fused import kernels, on_triton
 from p2s.models.opaque import exporting, opaque
 from p2s.pointcloud import aggregate, grid
 
@@ -106,11 +107,17 @@ class Neighbourhood(NamedTuple):
     def kernel_point_sum(self, features: Tensor, kernel: Tensor, reach: float) -> Tensor:
         if features.is_cpu:
             return kernel_point_sum(features.float(), *self, kernel, reach)
+        if on_triton(features):
+            return kernels("aggregate", features).KernelPointSum.apply(
+                features, *self, kernel, reach
+            )
         return self.dense_kernel_point_sum(features, kernel, reach)
 
     def pool(self, features: Tensor, mean: bool) -> Tensor:
         if exporting():
             return pool_neighbours(features, self.indices, mean)
+        if on_triton(features) and not mean:
+            return kernels("aggregate", features).MaxPool.apply(features, self.indices)
         present = (self.indices >= 0).unsqueeze(-1)
         if mean:
             return (self._gather(features) * present).sum(dim=-2) / present.sum(dim=-2)

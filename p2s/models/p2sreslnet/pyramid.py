@@ -1,12 +1,16 @@
 """Every level's points and neighbours, which depend on the coordinates alone."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from p2s.models.fused import kernels, on_triton
+from p2s.models.geometry import GPU_POINTS
 from p2s.models.p2sreslnet.config import P2SResLNetConfig
 from p2s.models.p2sreslnet.operators import Neighbourhood, grid_subsample, radius_neighbours
+from p2s.pointcloud.grid import CELLS_FROM_ORIGIN
 
 
 class Pyramid(NamedTuple):
@@ -21,19 +25,33 @@ class Pyramid(NamedTuple):
 
 
 def build_pyramid(clouds: Tensor, config: P2SResLNetConfig) -> Pyramid:
-    """The work is done on the CPU, and the result lies where `clouds` [B, N, 3+] do."""
-    batch, count, _ = clouds.shape
-    owners = torch.arange(batch).unsqueeze(1).expand(batch, count).flatten()
-    values, owners = grid_subsample(clouds.flatten(0, 1).cpu(), owners, config.cell)
+    """The result lies where `clouds` [B, N, 3+] do."""
+    (batch, count, _), device = clouds.shape, clouds.device
+    subsample, search = grid_subsample, radius_neighbours
+    if _stays_on_gpu(clouds, config.cell):
+        twins = kernels("grid", clouds)
+        subsample, search = twins.grid_subsample, partial(twins.radius_neighbours, largest=count)
+        clouds = clouds.detach()
+    else:
+        clouds = clouds.cpu()
+    owners = torch.arange(batch, device=clouds.device).unsqueeze(1).expand(batch, count).flatten()
+    values, owners = subsample(clouds.flatten(0, 1), owners, config.cell)
     levels = [(values[:, :3], owners)]
     for level in range(1, config.stages + 1):
-        levels.append(grid_subsample(*levels[-1], config.cell * 2**level))
-    points = [level_points.to(clouds.device) for level_points, _ in levels]
+        levels.append(subsample(*levels[-1], config.cell * 2**level))
+    points = [level_points.to(device) for level_points, _ in levels]
 
     around = {}
     for level, strided in dict.fromkeys(config.layout):
         asking = level + strided
         ball = config.radius(level), config.neighbours
-        indices = radius_neighbours(*levels[level], *levels[asking], *ball).to(clouds.device)
+        indices = search(*levels[level], *levels[asking], *ball).to(device)
         around[level, strided] = Neighbourhood(points[level], points[asking], indices)
-    return Pyramid(values.to(clouds.device), around, levels[-1][1].to(clouds.device))
+    return Pyramid(values.to(device), around, levels[-1][1].to(device))
+
+
+def _stays_on_gpu(clouds: Tensor, cell: float) -> bool:
+    """The host takes large clouds, and refuses those that lie too far out."""
+    if not (on_triton(clouds) and clouds.dtype == torch.float32 and clouds.shape[1] <= GPU_POINTS):
+        return False
+    return bool(clouds[..., :3].abs().max() < CELLS_FROM_ORIGIN * cell)

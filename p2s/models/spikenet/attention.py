@@ -18,6 +18,12 @@ OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+def _mask(neuron: nn.Module, spikes: Tensor, axis: int) -> Tensor:
+    mask = neuron(spikes.sum(axis, keepdim=True))
+    # Autocast sums in float32, which would spread to all that follows.
+    return mask if mask.dtype == spikes.dtype else mask.to(spikes.dtype)
+
+
 class LBS(nn.Module):
     """Linear map, batch norm, spikes."""
 
@@ -41,7 +47,7 @@ class VectorAttention(nn.Module):
 
     def forward(self, spikes: Tensor) -> Tensor:
         relation = self.relation(self.operator(self.query(spikes), self.key(spikes)))
-        return relation * self.mask(self.value(spikes).sum(self.summed_axis, keepdim=True))
+        return relation * _mask(self.mask, self.value(spikes), self.summed_axis)
 
 
 class TokenAttention(nn.Module):
@@ -53,7 +59,7 @@ class TokenAttention(nn.Module):
         self.mask = config.make_neuron()
 
     def forward(self, spikes: Tensor) -> Tensor:
-        return self.key(spikes) * self.mask(self.query(spikes).sum(CHANNELS, keepdim=True))
+        return self.key(spikes) * _mask(self.mask, self.query(spikes), CHANNELS)
 
 
 class SelfAttention(nn.Module):
@@ -88,6 +94,8 @@ class SVMT(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         spikes = self.neuron(self.config.enter_block(features))
-        update = self.map(self.offset(spikes - self.attention(spikes)))
+        offsets = self.offset(spikes - self.attention(spikes))
         shortcut = spikes if self.config.preset == "paper" else features
-        return shortcut + self.config.leave_block(update)
+        if self.training and self.config.keeps_time:
+            return self.map(offsets, shortcut)
+        return shortcut + self.config.leave_block(self.map(offsets))

@@ -1,10 +1,11 @@
 """SpikeNet's blocks. Features are [..., points, channels], time first where the preset keeps it."""
 
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
-from p2s.models.layers import LinearNorm
+from p2s.models.layers import LinearNorm, fire_chain
 from p2s.models.spikenet.attention import SVMT
 from p2s.models.spikenet.config import BlockName, EncoderConfig
 
@@ -53,8 +54,28 @@ def two_residual_layers(config: EncoderConfig, width: int) -> list[nn.Module]:
     return [Residual(config, width, 2)]
 
 
+class DSSR(nn.Sequential):
+    """Equations 1 and 2 after a spiking layer: three layers that each add to one membrane."""
+
+    @property
+    def neurons(self) -> list[Any]:
+        return [block.get_submodule("neurons.0") for block in self]
+
+    @property
+    def maps(self) -> list[Any]:
+        return [block.get_submodule("maps.0") for block in self]
+
+    def pool(self, spikes: Tensor) -> Tensor:
+        """The output's maximum over points, given the first neurons' spikes. For training."""
+        *maps, last = self.maps
+        spikes, membrane = fire_chain(maps, self.neurons[1:], spikes)
+        return membrane.pool(last.mix(spikes), last.norm)
+
+
 def dssr(config: EncoderConfig, width: int) -> nn.Module:
     """The dynamic sparse spiking residual, with the third layer that the published sizes imply."""
+    if config.preset == "paper" and config.residual == "dssr":
+        return DSSR(SpikingConv(config, width, width), *two_residual_layers(config, width))
     has_shortcut = config.preset == "released" and config.residual == "dssr"
     first = Residual(config, width, 1) if has_shortcut else SpikingConv(config, width, width)
     return nn.Sequential(first, *two_residual_layers(config, width))

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
-from p2s.models.fused.groups import GroupAffine, max_pool
+from p2s.models.fused.grouping import Group
+from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
+from p2s.models.layers import chain_fuses
 from p2s.models.opaque import exporting
-from p2s.models.spikenet.blocks import conv, make_block
+from p2s.models.spikenet.blocks import DSSR, conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
 
 EPSILON = 1e-5
@@ -33,20 +35,34 @@ class GAM(nn.Module):
         self.shift = nn.Parameter(torch.zeros(width))
 
     def forward(self, level: Level) -> Level:
-        chosen = farthest_points(level.points, self.centres)
-        centres = gather(level.points, chosen)
-        near = nearest(level.points, centres, self.neighbours)
-        arguments = level.features, chosen, near, self.scale, self.shift, EPSILON
+        if self.training and fused.takes(level.features):
+            timed = level.features.dim() == 4
+            centres, grouped = self.fire(
+                level, len(level.features) if timed else 1, fused.NO_NEURON
+            )
+            return Level(centres, grouped if timed else grouped.squeeze(0))
+        centres, chosen, near = self._choose(level.points)
         if exporting():
+            arguments = level.features, chosen, near, self.scale, self.shift, EPSILON
             return Level(centres, group_affine(*arguments))
-        if self.training and fused.takes_on_cpu(level.features):
-            return Level(centres, GroupAffine.apply(*arguments))
         own = gather(level.features, chosen).unsqueeze(-2)
         offsets = gather(level.features, near) - own
         deviation = offsets.std(dim=(-3, -2, -1), keepdim=True)
         gain = (self.scale / (deviation + EPSILON)).type_as(offsets)
         affine = offsets * gain + self.shift.type_as(offsets)
         return Level(centres, torch.cat([affine, own.expand_as(affine)], dim=-1))
+
+    def fire(self, level: Level, steps: int, dynamics: fused.Dynamics) -> Level:
+        """The spikes of neurons on this module's output, from one kernel."""
+        centres, *indices = self._choose(level.points)
+        features = level.features.reshape(-1, *level.features.shape[-3:])
+        arguments = features, self.scale, self.shift, *indices, EPSILON, steps, dynamics
+        return Level(centres, Group.apply(*arguments))
+
+    def _choose(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        chosen = farthest_points(points, self.centres)
+        centres = gather(points, chosen)
+        return centres, chosen, nearest(points, centres, self.neighbours)
 
 
 class Stage(nn.Module):
@@ -59,10 +75,14 @@ class Stage(nn.Module):
         self.local, self.pooled = (make_block(name, config, 2 * width) for name in config.blocks)
 
     def forward(self, level: Level) -> Level:
+        local = self.local
+        if isinstance(local, DSSR) and chain_fuses(local.maps, local.neurons, level.features):
+            centres, spikes = self.group.fire(level, self.config.steps, local.neurons[0].dynamics)
+            return Level(centres, self.pooled(local.pool(spikes)))
         centres, grouped = self.group(level)
         if self.first:
             grouped = self.config.enter_network(grouped)
-        return Level(centres, self.pooled(max_pool(self.local(grouped))))
+        return Level(centres, self.pooled(max_pool(local(grouped))))
 
 
 class Encoder(nn.Module):
