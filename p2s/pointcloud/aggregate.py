@@ -3,6 +3,8 @@
 `indices` [m, limit] lists them, as `grid.radius_neighbours` does. Everything else is float32.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy import float32, int32, uint32
 
@@ -14,6 +16,7 @@ from p2s.jit.vector import maximum
 from p2s.pointcloud.blocks import aligned
 from p2s.pointcloud.checks import all_between
 from p2s.pointcloud.correlation import MOST_NEIGHBOURS, Pairs, allocate_pairs, correlate, pair_up
+from p2s.pointcloud.rows import Rows
 
 _LANES = 64
 
@@ -30,10 +33,24 @@ def kernel_point_sum(
     reach: float,
 ) -> np.ndarray:
     """`Σᵢ max(0, 1 − ‖xᵢ − x − pₖ‖ / reach) · fᵢ` for each kernel point pₖ, as [T, m, K·D]."""
+    return kernel_point_rows(features, points, queries, indices, kernel_points, reach=reach).whole()
+
+
+def kernel_point_rows(
+    features: np.ndarray,
+    points: np.ndarray,
+    queries: np.ndarray,
+    indices: np.ndarray,
+    kernel_points: np.ndarray,
+    *,
+    reach: float,
+) -> Rows:
+    """`kernel_point_sum`, to be worked out as it is needed."""
     if features.ndim != 3 or features.shape[1] != len(points):
         raise ProgramError(f"{len(points)} points do not fit the features {list(features.shape)}")
     geometry = _geometry(points, queries, indices, kernel_points, reach)
-    return _sum(plain(features, float32), *geometry)[0]
+    shape = len(features), len(queries), len(kernel_points) * features.shape[2]
+    return Rows(shape, partial(_sum, plain(features, float32), *geometry))
 
 
 def kernel_point_macs(
@@ -47,8 +64,10 @@ def kernel_point_macs(
 ) -> int:
     """What `kernel_point_sum` does: three for each distance, and T·D for each that is in reach."""
     steps, _, width = features.shape
-    no_steps = plain(features[:0], float32)
-    _, links = _sum(no_steps, *_geometry(points, queries, indices, kernel_points, reach))
+    geometry = _geometry(points, queries, indices, kernel_points, reach)
+    links = _sum(
+        plain(features[:0], float32), *geometry, np.empty((0, len(queries), 0), float32), 0
+    )
     return 3 * int((indices >= 0).sum()) * len(kernel_points) + steps * width * links
 
 
@@ -105,18 +124,19 @@ def _sum(
     indices: np.ndarray,
     kernel_points: np.ndarray,
     reach: float,
-) -> tuple[np.ndarray, int]:
-    """The sums, and the number of links."""
-    steps, _, width = features.shape
-    row = len(kernel_points) * width
-    sums = aligned(steps, len(queries) * row, float32)
-    pairs, total = allocate_pairs(indices.shape[1]), 0
-    for first in range(0, len(queries), pairs.queries):
+    part: np.ndarray,
+    start: int,
+) -> int:
+    """Fill `part` with the sums of the queries from `start` on. Returns their number of links."""
+    steps, rows, row = part.shape
+    queries, indices = queries[start : start + rows], indices[start : start + rows]
+    sums, pairs, total = part.reshape(steps, rows * row), allocate_pairs(indices.shape[1]), 0
+    for first in range(0, rows, pairs.queries):
         count = pair_up(pairs, points, queries, indices, first)
         for step in range(steps):
             sums[step, first * row : (first + pairs.queries) * row].fill(0)
         total += _sum_group(features, pairs, count, kernel_points, reach, sums)
-    return sums.reshape(steps, len(queries), row), total
+    return total
 
 
 @routine

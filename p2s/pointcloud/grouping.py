@@ -1,6 +1,7 @@
 """PointMLP's geometric affine module in two passes, with nothing in between stored."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy import float32
@@ -9,8 +10,8 @@ from p2s.errors import ProgramError
 from p2s.jit import inline, kernel, plain
 from p2s.jit.lanes import full, keep_rolled
 from p2s.jit.memory import load_first, store, store_first
-from p2s.pointcloud.blocks import aligned
 from p2s.pointcloud.checks import all_between
+from p2s.pointcloud.rows import Rows
 
 _LANES = 16
 
@@ -29,15 +30,48 @@ def group_affine(
     The first half is a neighbour's offset from its centre in `features` [..., B, N, C], over the
     deviation of all the cloud's offsets, scaled and shifted. The second is the centre's features.
     """
-    *leading, batch, points, width = features.shape
+    rows = group_rows(features, centres, neighbours, scale, shift, epsilon=epsilon)
+    return rows.whole().reshape(*features.shape[:-3], *neighbours.shape, -1)
+
+
+def group_rows(
+    features: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    *,
+    epsilon: float,
+) -> Rows:
+    """`group_affine`, to be worked out as it is needed."""
+    batch, points, width = features.shape[-3:]
     fits = neighbours.ndim == 3 and centres.shape == neighbours.shape[:2] and len(centres) == batch
     indices = [plain(each, np.int64) for each in (centres, neighbours)]
     within = all(each.size and all_between(each, 0, points - 1) for each in indices)
     if not (fits and within and scale.shape == shift.shape == (width,)):
         raise ProgramError(f"the groups do not fit their features {list(features.shape)}")
     clouds, scale, shift = (plain(each, float32) for each in (features, scale, shift))
-    grouped = _group(clouds.reshape(-1, points, width), *indices, scale, shift, float(epsilon))
-    return grouped.reshape(*leading, *neighbours.shape, 2 * width)
+    clouds = clouds.reshape(-1, batch, points, width)
+    gains = _gains(clouds, *indices, scale, float(epsilon))
+    shape = len(clouds), neighbours.size, 2 * width
+    return Rows(shape, partial(_group, clouds, *indices, gains, shift))
+
+
+@kernel
+def _gains(
+    clouds: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    scale: np.ndarray,
+    epsilon: float,
+) -> np.ndarray:
+    steps, batch, _, width = clouds.shape
+    gains, spare = np.empty((steps, batch, width), float32), np.empty((2, _LANES), float32)
+    for step in range(steps):
+        for cloud in range(batch):
+            deviation = _deviation(clouds[step, cloud], centres[cloud], neighbours[cloud], spare)
+            gains[step, cloud] = scale / float32(deviation + epsilon)
+    return gains
 
 
 @kernel
@@ -45,22 +79,24 @@ def _group(
     clouds: np.ndarray,
     centres: np.ndarray,
     neighbours: np.ndarray,
-    scale: np.ndarray,
+    gains: np.ndarray,
     shift: np.ndarray,
-    epsilon: float,
-) -> np.ndarray:
-    (batch, count, members), width = neighbours.shape, len(scale)
-    shape = len(clouds), count, members, 2 * width
-    grouped = aligned(len(clouds), count * members * 2 * width, float32).reshape(shape)
-    spare = np.empty((2, _LANES), float32)
-    for number in range(len(clouds)):
-        cloud, chosen, near = clouds[number], centres[number % batch], neighbours[number % batch]
-        gain = scale / float32(_deviation(cloud, chosen, near, spare) + epsilon)
-        for centre in range(count):
-            for member in range(members):
-                own, other = cloud[chosen[centre]], cloud[near[centre, member]]
-                _write_row(own, other, gain, shift, grouped[number, centre, member])
-    return grouped
+    part: np.ndarray,
+    start: int,
+) -> None:
+    _, count, members = neighbours.shape
+    for step in range(len(part)):
+        group, member = divmod(start, members)
+        cloud, centre = divmod(group, count)
+        for row in range(part.shape[1]):
+            own = clouds[step, cloud, centres[cloud, centre]]
+            other = clouds[step, cloud, neighbours[cloud, centre, member]]
+            _write_row(own, other, gains[step, cloud], shift, part[step, row])
+            member += 1
+            if member == members:
+                member, centre = 0, centre + 1
+                if centre == count:
+                    centre, cloud = 0, cloud + 1
 
 
 @inline

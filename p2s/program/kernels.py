@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from p2s.pointcloud import aggregate, grid, grouping, moments, neighbours, sampling
+from p2s.pointcloud.rows import Rows
 from p2s.program import foreign_neurons, host_neurons, rasters
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -25,6 +26,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "require_spikes": rasters.require_spikes,
     "voltages": foreign_neurons.voltages,
 }
+
+BY_ROWS: dict[str, Callable[..., Rows]] = {
+    "group_affine": grouping.group_rows,
+    "kernel_point_sum": aggregate.kernel_point_rows,
+}
+"""For the kernels with a large output, a twin that gives it a run of rows at a time."""
 
 MACS: dict[str, Callable[..., int]] = {
     "describe_patches": moments.patch_macs,

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 
 from p2s.errors import P2SError, ProgramError
 from p2s.program.graph import is_graded
-from p2s.program.kernels import KERNELS
+from p2s.program.kernels import BY_ROWS, KERNELS
 from p2s.program.program import ChipStage, FloatStage, KernelStage, Program, Stage
 from p2s.runtime.backend import Backend
-from p2s.runtime.fast import FastBackend, FusedStage
+from p2s.runtime.fast import FastBackend, FusedStage, takes_rows
 from p2s.runtime.workers import Workers
 
 _KEPT_BYTES = 30 << 20
@@ -136,7 +136,8 @@ class Executor:
         self, counts: np.ndarray, stage: Stage, given: list[np.ndarray]
     ) -> Sequence[np.ndarray] | None:
         if not isinstance(stage, ChipStage):
-            return self._calls[stage](*given)
+            by_rows = self._by_rows.get(stage)
+            return [by_rows(*given)] if by_rows else self._calls[stage](*given)
         run, nodes = self._fused[stage]
         return run(given, counts[nodes])
 
@@ -169,6 +170,19 @@ class Executor:
             stage: (FusedStage(stage, self._workers), slice(end - len(stage.segment.nodes), end))
             for stage, end in zip(stages, ends, strict=True)
         }
+
+    @cached_property
+    def _by_rows(self) -> dict[Stage, Callable[..., Any]]:
+        """The kernels whose output goes to one chip stage alone, which works it out as it reads."""
+        found: dict[Stage, Callable[..., Any]] = {}
+        for stage in self._program.stages:
+            if isinstance(stage, KernelStage) and stage.kernel in BY_ROWS:
+                (name,) = stage.outputs
+                readers = [each for each in self._program.stages if name in each.inputs]
+                alone = len(readers) == 1 and name != self._program.output
+                if alone and isinstance(readers[0], ChipStage) and takes_rows(readers[0], name):
+                    found[stage] = partial(BY_ROWS[stage.kernel], **stage.settings)
+        return found
 
     def _given(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         names = (tensor.name for tensor in self._program.inputs)

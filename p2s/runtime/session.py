@@ -87,10 +87,16 @@ class Session:
 
         A segmenter labels each of the given points, however many they are.
         """
-        if self.program.task != "segment":
+        if self.program.preprocessing is None:
             return self.run_prepared(*self.prepare(*inputs, category=category))
-        clouds = self._points(inputs)
-        clouds = [clouds] if isinstance(clouds, Cloud) else as_batch(clouds)
+        points = self._points(inputs)
+        clouds = [points] if isinstance(points, Cloud) else as_batch(points)
+        if self.program.task != "segment":
+            if len(clouds) == 1 or category is not None:
+                return self.run_prepared(*self.prepare(points, category=category))
+            return self._in_chunks(
+                self._executor, len(clouds), lambda part: self._checked(self.prepare(clouds[part]))
+            )
         pairs = list(zip(clouds, _for_each(category, len(clouds)), strict=True))
         done = self._workers.map(lambda pair: segment(self, *pair), pairs)
         labels, scores, spikes = zip(*done, strict=True)
@@ -149,13 +155,8 @@ class Session:
         executor, program = self._executor_for(checked), self.program
         clouds = len(checked[0]) if program.preprocessing or program.takes_rasters else 1
         if clouds == 1:
-            output, layers, spikes = executor.run(checked, 1)
-            return Result(output, dict(zip(layers, spikes, strict=True)))
-        size = min(self._chunk, -(-clouds // self.threads))
-        chunks = [[array[at : at + size] for array in checked] for at in range(0, clouds, size)]
-        done = self._workers.map(lambda chunk: executor.run(chunk, len(chunk[0])), chunks)
-        output, layers, spikes = Outcome.joined(done)
-        return Result(output, dict(zip(layers, spikes, strict=True)))
+            return _result(executor.run(checked, 1))
+        return self._in_chunks(executor, clouds, lambda part: [each[part] for each in checked])
 
     def close(self) -> None:
         self._closed = True
@@ -180,6 +181,15 @@ class Session:
         with closing(ready_batches(items, most)) as batches:
             for batch in batches:
                 yield from run(batch)
+
+    def _in_chunks(
+        self, executor: Executor, clouds: int, arrays: Callable[[slice], Sequence[np.ndarray]]
+    ) -> Result:
+        """Share the clouds out evenly. Each thread gets the `arrays` of its own chunks."""
+        chunks = min(-(-clouds // (self._chunk * self.threads)) * self.threads, clouds)
+        parts = [slice(n * clouds // chunks, (n + 1) * clouds // chunks) for n in range(chunks)]
+        done = self._workers.map(lambda p: executor.run(arrays(p), p.stop - p.start), parts)
+        return _result(Outcome.joined(done))
 
     def _run_together(self, items: list[list[np.ndarray]]) -> Iterable[Result]:
         one_by_one = (self.run_prepared(*item) for item in items)
@@ -229,6 +239,10 @@ class Session:
         ]
 
 
+def _result(outcome: Outcome) -> Result:
+    return Result(outcome.output, dict(zip(outcome.layers, outcome.spikes, strict=True)))
+
+
 def _for_each(category: Category, clouds: int) -> list[Any]:
     categories = np.asarray(category, object)
     if categories.shape not in ((), (clouds,)):
@@ -238,10 +252,8 @@ def _for_each(category: Category, clouds: int) -> list[Any]:
 
 def _clouds_at_once(program: Program) -> int:
     largest = max((max(stage.node_sizes) for stage in program.chip_stages), default=_VALUES_AT_ONCE)
-    if program.ragged:  # its largest layers come whole from the host, as floats
-        budget = _VALUES_AT_ONCE // 2
-    else:  # threads queue for the interpreter at each stage, and many stages outweigh the cache
-        budget = _VALUES_AT_ONCE * max(1, len(program.chip_stages) // 2)
+    # Threads queue for the interpreter at each stage, and many stages outweigh the cache.
+    budget = _VALUES_AT_ONCE * max(1, len(program.chip_stages) // 2)
     return max(1, budget // largest) if program.batched else 1
 
 

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -21,7 +22,11 @@ class Workers:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="p2s-worker")
-        self._idle = threading.Semaphore(threads - 1)
+        self._idle = [None] * (threads - 1)  # a token for each; lists pop and append atomically
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
 
     def map(self, work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
         """`map`, with whichever threads are idle. So `work` may itself call this.
@@ -49,12 +54,14 @@ class Workers:
             try:
                 drain()
             finally:
-                self._idle.release()
+                self._idle.append(None)
 
         helpers: list[Future[None]] = []
         try:
-            while len(helpers) < len(items) - 1 and self._idle.acquire(blocking=False):
-                helpers.append(self._pool.submit(assist))
+            with suppress(IndexError):
+                for _ in items[1:]:
+                    self._idle.pop()
+                    helpers.append(self._pool.submit(assist))
             drain()
         finally:
             stop.set()

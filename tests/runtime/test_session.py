@@ -8,9 +8,10 @@ import pytest
 
 import p2s
 from p2s.errors import BackendError, CloudError, RangeError
+from p2s.pointcloud.rows import Rows
 from p2s.pointcloud.shapes import sample_shapes
 from p2s.runtime import session as session_module
-from p2s.runtime.fast import transfer
+from p2s.runtime.fast import job, workspace
 from p2s.runtime.workers import Workers
 from p2s.training.recipe import load_recipe
 from p2s.training.starting import untrained_model
@@ -61,11 +62,34 @@ def test_a_cloud_gives_the_same_alone_in_a_batch_and_in_a_stream(classifier):
 @pytest.mark.parametrize(("backend", "threads"), [("fast", 1), ("fast", 5), ("reference", 2)])
 def test_threads_and_back_ends_agree(classifier, backend, threads, monkeypatch):
     expected = classifier.run(CLOUDS)
-    monkeypatch.setattr(transfer, "_WORTH_SHARING", 0)
+    monkeypatch.setattr(job, "_WORTH_SHARING", 0)
     monkeypatch.setattr(session_module, "_VALUES_AT_ONCE", 20_000)
     with p2s.Session(classifier.program, backend, threads) as other:
         assert_same([other.run(CLOUDS)], expected)
         assert_same([other.run(cloud) for cloud in CLOUDS], expected)
+
+
+@pytest.mark.parametrize("name", ["spikenet-small-modelnet40", "p2sreslnet-small-modelnet40"])
+def test_input_that_is_worked_out_in_parts_gives_the_same(name, monkeypatch):
+    program, clouds = p2s.compile(name), np.stack(list(sample_shapes().values())[:3])
+    with p2s.Session(program, "reference") as session:
+        expected = session.run(clouds)
+    asked, room = [], Rows.room
+    monkeypatch.setattr(Rows, "room", lambda rows, size: asked.append(size) or room(rows, size))
+    monkeypatch.setattr(job, "_WORTH_SHARING", 0)
+    monkeypatch.setattr(job, "_ROWS_BYTES", 0)
+    monkeypatch.setattr(workspace, "_MOST_BYTES", 30_000)
+    for threads in (1, 5):
+        with p2s.Session(program, threads=threads) as session:
+            assert_same([session.run(clouds)], expected)
+    assert min(asked) <= 16
+
+
+def test_a_faulty_cloud_in_a_batch_is_refused_whichever_thread_prepares_it(classifier):
+    clouds = CLOUDS.copy()
+    clouds[-1] = np.nan
+    with pytest.raises(CloudError, match="finite"):
+        classifier.run(clouds)
 
 
 def test_order_position_and_unit_change_nothing(classifier):

@@ -8,7 +8,7 @@ from p2s.jit.memory import pointer
 from p2s.runtime.fast.digits import make_unsigned, split
 from p2s.runtime.fast.lists import list_events
 from p2s.runtime.fast.pools import count_messages, pool_any, pool_count
-from p2s.runtime.fast.ports import Array, read, write
+from p2s.runtime.fast.ports import read, write
 from p2s.runtime.fast.synapses import compute, compute_short
 from p2s.runtime.fast.tables import ANY, COUNT, FACTS, INPUT, NONE, SUMMING, Record
 
@@ -19,7 +19,7 @@ def run_rows(
     terms: np.ndarray,
     ports: np.ndarray,
     inlets: int,
-    addresses: np.ndarray,
+    places: np.ndarray,
     ends: np.ndarray,
     tile_rows: int,
     base: int,
@@ -29,16 +29,16 @@ def run_rows(
 ) -> bool:
     """Run the segment's rows `start` to `stop` in the workspace at `base`.
 
-    The first `inlets` ports are read from their `addresses`, and the others written. Each node's
-    messages are added to `counts` [nodes, clouds], for clouds whose rows stop at `ends`. Returns
-    early, and True, on a fault.
+    The first `inlets` ports are read and the others written, each at an address in `places`, with
+    the number of elements from step to step after it. Each node's messages are added to `counts`
+    [nodes, clouds], for clouds whose rows stop at `ends`. Returns early, and True, on a fault.
     """
-    facts, all_rows = np.empty(len(nodes), FACTS), ends[-1]
+    facts = np.empty(len(nodes), FACTS)
     for first in range(start, stop, tile_rows):
         size = min(tile_rows, stop - first)
         for index in range(inlets):
             port, node = ports[index], nodes[ports[index].node]
-            array = _array(port, node, addresses[index], all_rows)
+            array = places[2 * index], places[2 * index + 1]
             low, high = read(port, array, node, base, first // node.period, size // node.period)
             if low < node.low or high > node.high:
                 return True
@@ -62,14 +62,9 @@ def run_rows(
                 count_messages(node, base, first // node.period, rows, ends, total)
         for index in range(inlets, len(ports)):
             port, node = ports[index], nodes[ports[index].node]
-            array = _array(port, node, addresses[index], all_rows)
+            array = places[2 * index], places[2 * index + 1]
             write(port, array, node, base, first // node.period, size // node.period)
     return False
-
-
-@inline
-def _array(port: Record, node: Record, address: int, all_rows: int) -> Array:
-    return address, (port.steps > 1) * (all_rows // (node.period * port.run) * node.channels)
 
 
 @inline

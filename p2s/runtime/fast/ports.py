@@ -58,11 +58,11 @@ def _write(
         for _ in range(rows // run):
             for word in range(cells.words):
                 at, left = start + word * WORD, channels - word * WORD
+                _look_ahead(address + (at if kind == BYTES else 4 * at), 1 if kind == BYTES else 4)
                 if kind == BYTES:
                     spikes = mask_of(union(cells, cell, run, word))
                     store_first(pointer(address, uint8), at, spikes, left)
                     continue
-                _look_ahead(address + 4 * at, 4)
                 if cells.graded:
                     value = get_values(cells, cell, word)
                     for member in range(cell + 1, cell + run):

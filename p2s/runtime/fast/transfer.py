@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2s.errors import ProgramError
-from p2s.jit.memory import address_of
+from p2s.pointcloud.rows import Rows
 from p2s.program.graph import Segment
 from p2s.program.host_neurons import Dynamics
 from p2s.runtime.fast import tables, weights
-from p2s.runtime.fast.interpreter import run_rows
+from p2s.runtime.fast.job import Job, Tensor
 from p2s.runtime.fast.plan import Plan
 from p2s.runtime.workers import Workers
 
 _KINDS = {"uint8": tables.BYTES, "int32": tables.INTEGERS, "float32": tables.FLOATS}
-_WORTH_SHARING = 2 << 20
-"""A run that fills this many bytes of workspace takes far longer than waking a thread."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +83,7 @@ class Transfer:
 
     def __call__(
         self,
-        inputs: Sequence[np.ndarray],
+        inputs: Sequence[Tensor],
         counts: np.ndarray,
         workers: Workers | None = None,
         owners: np.ndarray | None = None,
@@ -97,50 +95,24 @@ class Transfer:
         """
         plan, clouds = self._plan, counts.shape[1]
         rows, arrays = inputs[0].shape[1] * self._inlets[0].period, []
-        for (steps, period, channels, dtype), array in zip(self._inlets, inputs, strict=True):
-            if array.shape != (steps, rows // period, channels):
+        for (steps, period, channels, dtype), given in zip(self._inlets, inputs, strict=True):
+            if given.shape != (steps, rows // period, channels):
                 raise self._misfit(inputs, clouds)
-            arrays.append(np.ascontiguousarray(array, dtype))
-        if rows % self._row_multiple:
-            raise self._misfit(inputs, clouds)
-        for steps, period, channels, dtype in self._outlets:
-            arrays.append(np.empty((steps, rows // period, channels), dtype))
+            arrays.append(given if isinstance(given, Rows) else np.ascontiguousarray(given, dtype))
         ends = _cloud_ends(rows, clouds, plan.cloud_multiple, owners)
-        if ends[-1] != rows:
+        if rows % self._row_multiple or ends[-1] != rows:
             raise self._misfit(inputs, clouds)
-        addresses = np.array([address_of(array) for array in arrays])
-        if self._run(plan, addresses, ends, counts, workers):
+        outputs = [np.empty((s, rows // period, c), dtype) for s, period, c, dtype in self._outlets]
+        job = Job(plan, self._ports, len(inputs), arrays + outputs, ends)
+        if job.run(counts, workers):
             counts[:] = 0
-            plan = self._planned(shortens=False)
-            if self._run(plan, addresses, ends, counts, workers):
+            job = job._replace(plan=self._planned(shortens=False))
+            if job.run(counts, workers):
                 return None
-            self._plan = plan
-        return arrays[len(inputs) :]
+            self._plan = job.plan
+        return outputs
 
-    def _run(
-        self,
-        plan: Plan,
-        addresses: np.ndarray,
-        ends: np.ndarray,
-        counts: np.ndarray,
-        workers: Workers | None,
-    ) -> bool:
-        """Returns whether there was a fault."""
-        space, rows = plan.workspace, int(ends[-1])
-        fixed = (plan.nodes, plan.terms, self._ports, len(self._inlets), addresses, ends)
-        if not workers or workers.threads == 1 or rows * space.row_bytes < _WORTH_SHARING:
-            return run_rows(*fixed, space.tile_rows, space.address(), 0, rows, counts)
-        units = np.linspace(0, rows // plan.row_multiple, workers.threads + 1).astype(int)
-        cuts = (units * plan.row_multiple).tolist()
-        shares = np.zeros((workers.threads, *counts.shape), np.int64)
-        parts = list(zip(cuts, cuts[1:], shares, strict=False))
-        faults = workers.map(
-            lambda part: run_rows(*fixed, space.tile_rows, space.address(), *part), parts
-        )
-        counts += shares.sum(axis=0)
-        return any(faults)
-
-    def _misfit(self, inputs: Sequence[np.ndarray], clouds: int) -> ProgramError:
+    def _misfit(self, inputs: Sequence[Tensor], clouds: int) -> ProgramError:
         wanted = [f"[{s}, rows / {period}, {c}]" for s, period, c, _ in self._inlets]
         return ProgramError(
             f"{self._name}: got inputs of shape {[list(each.shape) for each in inputs]}, not "
