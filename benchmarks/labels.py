@@ -2,7 +2,9 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ import p2s
 from benchmarks import peers, workloads
 from benchmarks.measure import Goal, Row, against_fastest, race
 from benchmarks.workloads import Workload
+from p2s.models.p2sreslnet.operators import Neighbourhood
 
 SPIKENET = Goal("Points to labels, SpikeNet at 6.6%", 3, 6)
 HOST_BOUND = Goal("Points to labels, StreamNet and P2SResLNet", 1.4, 2)
@@ -28,6 +31,16 @@ def rows(threads: int) -> Iterator[Row]:
                 yield against_fastest(_goal(workload), case, ours, seconds)
                 if workload is workloads.STREAMNET:
                     yield against_fastest(EAGER, case, ours, {"PyTorch": seconds["PyTorch"]})
+                if session.program.ragged:
+                    yield _with_geometry_alone(workload, session, batch)
+
+
+def _with_geometry_alone(workload: Workload, session: p2s.Session, batch: int) -> Row:
+    """Here the peers sum over kernel points themselves, as matrix products on gathered features."""
+    own_sums = replace(workload, title=f"{workload.title}, peers' own kernel-point sums")
+    with patch.object(Neighbourhood, "kernel_point_sum", peers.kernel_point_products):
+        seconds = _race(own_sums, session, batch)
+    return against_fastest(OTHER, f"{own_sums.title}, batch {batch}", seconds.pop("p2s"), seconds)
 
 
 def _goal(workload: Workload) -> Goal:

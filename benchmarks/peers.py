@@ -18,6 +18,7 @@ from p2s.compiler.pipeline import translate
 from p2s.compiler.source import open_source
 from p2s.hw_profiles import load_target
 from p2s.models import LIF, LinearNorm, Model
+from p2s.models.p2sreslnet.operators import Neighbourhood
 from p2s.program.program import FloatStage, Program
 from p2s.runtime.host import open_host_stage
 from p2s.runtime.workers import Workers
@@ -75,6 +76,20 @@ class _Layer(nn.Module):
     def forward(self, values: Tensor, then: nn.Module | None = None) -> Tensor:
         mixed = self.linear(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
         return (then or self.neuron)(mixed)
+
+
+def kernel_point_products(
+    around: Neighbourhood, features: Tensor, kernel: Tensor, reach: float
+) -> Tensor:
+    """The kernel-point sum in a framework's own operators: two matrix products."""
+    rows, shape = around.indices.flatten().clamp(min=0), (-1, around.indices.shape[1])
+    offsets = around.points.index_select(0, rows).unflatten(0, shape) - around.queries[:, None]
+    squares = (offsets * offsets).sum(-1, keepdim=True) + 1e6 * (around.indices < 0)[..., None]
+    squares = offsets @ (-2 * kernel.T) + (kernel * kernel).sum(-1) + squares
+    weights = (1 - squares.relu().sqrt() / reach).relu()
+    return (weights.transpose(1, 2) @ features.index_select(1, rows).unflatten(1, shape)).flatten(
+        -2
+    )
 
 
 def with_neurons(model: Model, neuron: Callable[[float], nn.Module]) -> Model:

@@ -15,6 +15,8 @@ LANES = Goal("Lava back end against one row at a time", 20, 50)
 _ROUNDS = 3
 CASES = {  # clouds in a batch, and the lane counts tried: None is the back end's own choice
     workloads.STREAMNET: (4, (None, 256, 1024)),
+    workloads.TINY_STREAMNET: (16, (None,)),
+    workloads.ROBUST_STREAMNET: (4, (None,)),
     workloads.SMALL_SPIKENET: (1, (None,)),
     workloads.SMALL_P2SRESLNET: (1, (None,)),
 }

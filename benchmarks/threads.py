@@ -11,6 +11,7 @@ CASES = {
     workloads.STREAMNET: (256,),
     workloads.SMALL_SPIKENET: (64,),
     workloads.SMALL_P2SRESLNET: (64,),
+    workloads.P2SRESLNET: (32,),
     workloads.SPIKENET: (1, 4),
 }
 
