@@ -31,8 +31,9 @@ class _Linear(nn.Linear):
     LEAST_ROWS = 128
 
     def forward(self, rows: Tensor) -> Tensor:
-        on_cpu = rows.is_cpu and rows.dtype == torch.float32 and not torch.compiler.is_compiling()
-        if not (self.training and on_cpu) or rows.dim() != 2 or len(rows) < self.LEAST_ROWS:
+        if not self.training or torch.compiler.is_compiling() or not fused.on_numba(rows):
+            return super().forward(rows)
+        if rows.shape[1:] != (self.in_features,) or len(rows) < self.LEAST_ROWS:
             return super().forward(rows)
         products = fused.kernels("products", rows)
         if packed := products.as_bits(rows):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from devices import every_device, needs_gpu
 
+from p2s.errors import ModelError
 from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
 from p2s.models.fused.cpu.products import as_bits
 from p2s.models.fused.membrane import max_pool
@@ -166,6 +167,30 @@ def test_a_linear_map_on_spikes(rows, inputs, outputs, last):
     spikes[-1, -1] = last
     assert (as_bits(spikes) is not None) == (last == 1)
     compare_modules(layer, lambda layer, values: layer(values), spikes)
+
+
+@every_device
+def test_a_wrong_width_never_reaches_a_kernel(device):
+    spikes = torch.zeros(200, 9, device=device, requires_grad=True)
+    with pytest.raises(RuntimeError, match="shapes"):
+        LinearNorm(8, 4).to(device)(spikes)
+    with pytest.raises(ModelError, match="8 channels got values of 9"):
+        Norm(8).to(device)(spikes)
+
+
+@every_device
+def test_a_stage_trains_in_bfloat16(device):
+    torch.manual_seed(0)
+    stage = Stage(SpikeNetConfig(neighbours=8), 16, 32, first=True).to(device)
+    level, grads = Level(torch.randn(4, 64, 3).to(device), torch.randn(4, 64, 16).to(device)), []
+    stage.pooled = torch.nn.Identity()
+    for mixed in (False, True):
+        with torch.autocast(device, torch.bfloat16, enabled=mixed):
+            features = level.features.bfloat16() if mixed and device == "cuda" else level.features
+            output = stage(Level(level.points, features.requires_grad_())).features
+        of_each = torch.autograd.grad(output.float().square().sum(), list(stage.parameters()))
+        grads.append(torch.cat([each.flatten() for each in of_each]))
+    assert torch.cosine_similarity(*grads, dim=0) > 0.95
 
 
 def test_the_fused_layer_keeps_one_tensor_for_its_backward_pass():

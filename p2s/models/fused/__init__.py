@@ -56,7 +56,11 @@ def takes(values: Tensor, *norms: nn.BatchNorm1d | None) -> bool:
         return False
     if not all(n is None or (n.training and n.affine and n.momentum is not None) for n in norms):
         return False
-    return on_triton(values) or (values.is_cpu and values.dtype == torch.float32)
+    return on_triton(values) or on_numba(values)
+
+
+def on_numba(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def on_triton(values: Tensor) -> bool:

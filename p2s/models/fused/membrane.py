@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from p2s.errors import ModelError
 from p2s.models.fused import NO_NEURON, Dynamics, Term, kernels, takes
 
 MOST_POOLED = 32
@@ -68,6 +69,11 @@ def _term(values: Tensor, norm: Any) -> Term:
     rows = _rows(values.detach())
     if norm is None:
         return Term(rows, _identity(rows.shape[1], rows.device))
+    if norm.num_features != rows.shape[1]:
+        raise ModelError(
+            f"a norm of {norm.num_features} channels got values of {rows.shape[1]}; "
+            "give it the width of the layer before it"
+        )
     return Term(rows, kernels("membrane", rows).normalise(rows, norm))
 
 

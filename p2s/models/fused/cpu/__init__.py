@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 import torch
-from numba import float32
 from torch import Tensor
 
 from p2s.jit import inline, kernel
@@ -29,7 +29,7 @@ def launch(function: Any, *arguments: Any) -> None:
 def _for_numba(argument: Any) -> Any:
     if isinstance(argument, Tensor):
         return argument.detach().numpy()
-    return tuple(map(float32, argument)) if isinstance(argument, tuple) else argument
+    return tuple(map(np.float32, argument)) if isinstance(argument, tuple) else argument
 
 
 @inline
