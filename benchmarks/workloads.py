@@ -64,12 +64,12 @@ class Workload:
 
 STREAMNET = Workload("StreamNet", "streamnet-modelnet40", (1, 256), 8)
 SMALL_SPIKENET = Workload("small SpikeNet", "spikenet-small-modelnet40", (16,), 2)
-SMALL_P2SRESLNET = Workload("small P2SResLNet", "p2sreslnet-small-modelnet40", (32,), 8)
+SMALL_P2SRESLNET = Workload("small P2SResLNet", "p2sreslnet-small-modelnet40", (32,), 16)
 TINY_STREAMNET = Workload("tiny StreamNet", "streamnet-tiny-modelnet40", (256,), 32)
 ROBUST_STREAMNET = Workload("robust StreamNet", "streamnet-robust-modelnet40", (256,), 8)
 SPIKENET = Workload("SpikeNet at 6.6%", "spikenet-modelnet40", (1,), 1, 0.066)
 BUSY_SPIKENET = Workload("SpikeNet at 20%", "spikenet-modelnet40", (1,), 1, 0.2)
-P2SRESLNET = Workload("P2SResLNet at 15%", "p2sreslnet-modelnet40", (32,), 8, 0.15)
+P2SRESLNET = Workload("P2SResLNet at 15%", "p2sreslnet-modelnet40", (32,), 16, 0.15)
 ODD_STREAMNET = Workload(
     "StreamNet at 10%, T = 5, widths 72, 200, 330, 3,000 points",
     "streamnet-modelnet40",

@@ -36,9 +36,15 @@ def cells_of(node: Record, base: int) -> Cells:
 
 
 @inline
+def lowest_bits(count: int) -> int:
+    """A word with `count` bits set, from 1 up to all."""
+    return ~(-2 << (min(count, WORD) - 1))
+
+
+@inline
 def get_word(cells: Cells, cell: int, word: int) -> int:
     flags = pointer(cells.bits + cell * (cells.width >> 3), int64)[word]
-    return flags & ~(-2 << min(cells.width, WORD) - 1)
+    return flags & lowest_bits(cells.width)
 
 
 @inline

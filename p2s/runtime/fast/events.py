@@ -9,7 +9,7 @@ from numpy import int16, int64, uint8, uint16
 
 from p2s.jit import inline, routine
 from p2s.jit.lanes import full, greatest, join, keep_rolled, least, view, where
-from p2s.jit.memory import Pointer, load, pointer, prefetch, store, store_mask
+from p2s.jit.memory import load, pointer, prefetch, store, store_mask
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.runtime.fast.flow import Flow
 from p2s.runtime.fast.tables import BLOCK, EVENT_GROUP, NONE, TEAM, WORD, Record
@@ -36,6 +36,14 @@ class Ending(NamedTuple):
     spikes: int
     bias: int
     threshold: int
+
+
+class _Layer(NamedTuple):
+    """The addresses of the events, and of one block of their weights."""
+
+    events: int
+    weights: int
+    floor: int
 
 
 @routine
@@ -65,39 +73,28 @@ def _add_block(
     channel: int,
     lanes: int,
 ) -> tuple[int, int]:
-    inputs, floor, usual = source.channels + 1, term.floor, pointer(base + term.shared_at, int16)
-    weights, ahead = (
-        pointer(term.weights + channel * inputs, uint8),
-        term.weights + (channel + lanes) * inputs,
-    )
-    events, starts = (
-        pointer(base + source.events_at, uint16),
-        pointer(base + source.starts_at, int64),
-    )
+    layer, usual = _layer(term, source, base, channel), pointer(base + term.shared_at, int16)
+    starts = pointer(base + source.starts_at, int64)
     for team in range(-(-sent.listed // TEAM) if sent.shared else 0):
         at = 2 * sent.listed + team
-        store(
-            usual,
-            team * lanes,
-            _add_rows(weights, floor, events, starts[at], starts[at + 1], lanes),
-        )
-    share = (inputs > _MANY_INPUTS) * (lanes * inputs // sent.rows // CACHE_LINE + 1) * CACHE_LINE
+        store(usual, team * lanes, _add_rows(layer, starts[at], starts[at + 1], lanes))
+    # Each row fetches its share of the next block's weights, since events come in no order.
+    size = lanes * (source.channels + 1)
+    share = (source.channels >= _MANY_INPUTS) * (size // sent.rows // CACHE_LINE + 1) * CACHE_LINE
     bias = lowest = highest = deepest = full(0, int16, lanes)
     if ending.spikes != NONE:
         bias = load(pointer(ending.bias, int16), channel, lanes)
     for row in range(sent.rows):
         for line in range(0, share, CACHE_LINE):
-            prefetch(ahead + row * share + line)
+            prefetch(layer.weights + size + row * share + line)
             keep_rolled()
         voltage, cell, step = full(0, int16, lanes), row, 0
         while True:
             start, end = starts[2 * cell] + sent.skipped, starts[2 * cell + 1]
-            sums = _add_rows(
-                weights, floor, events, start, max(min(end, start + sent.most), start), lanes
-            )
+            sums = _add_rows(layer, start, max(min(end, start + sent.most), start), lanes)
             if sent.shared:
                 sums += load(usual, cell // TEAM * lanes, lanes)
-                sums -= _add_rows(weights, floor, events, end, starts[2 * cell + 2], lanes)
+                sums -= _add_rows(layer, end, starts[2 * cell + 2], lanes)
             lowest, highest = minimum(lowest, sums), maximum(highest, sums)
             total, index = sums << flow.exponent, cell * width + channel
             if flow.prior != NONE:
@@ -118,15 +115,20 @@ def _add_block(
 
 
 @inline
-def _add_rows(
-    rows: Pointer, floor: int, events: Pointer, start: int, end: int, lanes: int
-) -> Vector:
+def _layer(term: Record, source: Record, base: int, channel: int) -> _Layer:
+    weights = term.weights + channel * (source.channels + 1)
+    return _Layer(base + source.events_at, weights, term.floor)
+
+
+@inline
+def _add_rows(layer: _Layer, start: int, end: int, lanes: int) -> Vector:
     """The int16 sums of the events' weights, which are stored as bytes above `floor`.
 
     Bytes are added as 16-bit words, two channels at once, which halves the loads. The high bytes
     are also summed alone, and taking that off the words' sum leaves the sum of the low bytes.
     """
-    zeros, lift = view(full(0, uint8, lanes), uint16), (end - start) * floor
+    events, rows = pointer(layer.events, uint16), pointer(layer.weights, uint8)
+    zeros, lift = view(full(0, uint8, lanes), uint16), (end - start) * layer.floor
     words, highs = zeros + lift * 257, zeros + lift
     while start < end:
         for member in range(EVENT_GROUP):

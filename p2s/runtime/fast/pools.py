@@ -60,7 +60,8 @@ def count_messages(
 
 @inline
 def _count(cells: Cells, first: int, count: int) -> int:
-    words, size = pointer(cells.bits + first * (cells.width >> 3), int64), count * cells.width >> 3
+    stride = cells.width >> 3
+    words, size = pointer(cells.bits + first * stride, int64), count * stride
     total = count_bits(words[size >> 3] & ~(-1 << 8 * (size & 7)))
     for index in range(size >> 3):
         total += count_bits(words[index])

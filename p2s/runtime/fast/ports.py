@@ -7,7 +7,7 @@ from p2s.jit.lanes import bits, cast, full, greatest, keep_rolled, least, mask_o
 from p2s.jit.memory import load, load_first, pointer, prefetch, store_first
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.program.host_neurons import Dynamics, advance
-from p2s.runtime.fast.cells import cells_of, get_values, put_values, put_word
+from p2s.runtime.fast.cells import cells_of, get_values, lowest_bits, put_values, put_word
 from p2s.runtime.fast.digits import digits_of, put_digits
 from p2s.runtime.fast.pools import union
 from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, WORD, Record
@@ -58,7 +58,7 @@ def _write(
         for _ in range(rows // run):
             for word in range(cells.words):
                 at, left = start + word * WORD, channels - word * WORD
-                _look_ahead(address + (at if kind == BYTES else 4 * at), 1 if kind == BYTES else 4)
+                _look_ahead(address, at, 1 if kind == BYTES else 4)
                 if kind == BYTES:
                     spikes = mask_of(union(cells, cell, run, word))
                     store_first(pointer(address, uint8), at, spikes, left)
@@ -80,9 +80,10 @@ def _write(
 
 
 @inline
-def _look_ahead(address: int, lines: int) -> None:
-    for line in range(lines):
-        prefetch(address + _AHEAD + CACHE_LINE * line)
+def _look_ahead(address: int, index: int, size: int) -> None:
+    """For a word of elements of `size` bytes each."""
+    for line in range(0, WORD * size, CACHE_LINE):
+        prefetch(address + index * size + _AHEAD + line)
 
 
 @inline
@@ -98,7 +99,7 @@ def _read_spikes(port: Record, array: Array, node: Record, base: int, first: int
         for row in range(rows):
             start = step * array[1] + _origin(run, first + row, channels)
             for word in range(cells.words):
-                _look_ahead(array[0] + start + word * WORD, 1)
+                _look_ahead(array[0], start + word * WORD, 1)
                 sent = load_first(spikes, start + word * WORD, WORD, channels - word * WORD)
                 highs = maximum(highs, sent)
                 put_word(cells, step * rows + row, word, bits(sent != 0))
@@ -111,18 +112,15 @@ def _read_values(
     port: Record, array: Array, node: Record, base: int, first: int, rows: int, kind: int
 ) -> tuple[int, int]:
     (address, step_stride), scale, run = array, port.scale, port.run
-    cells, channels = cells_of(node, base), node.channels
-    digits = digits_of(node, base)
+    cells, digits, channels = cells_of(node, base), digits_of(node, base), node.channels
     lows = highs = full(0, int32, WORD)
     for step in range(node.steps):
         for row in range(rows):
-            cell, start = (
-                step * rows + row,
-                step * step_stride + _origin(run, first + row, channels),
-            )
+            cell = step * rows + row
+            start = step * step_stride + _origin(run, first + row, channels)
             for word in range(cells.words):
                 channel = word * WORD
-                _look_ahead(address + 4 * (start + channel), 4)
+                _look_ahead(address, start + channel, 4)
                 value = _convert(address, start, scale, channel, channels - channel, kind)
                 lows, highs = minimum(lows, value), maximum(highs, value)
                 put_values(cells, cell, word, value)
@@ -151,12 +149,11 @@ def _read_currents(
         start = _origin(run, first + row, channels)
         for word in range(cells.words):
             left = channels - word * WORD
-            real = ~(-2 << min(left, WORD) - 1)
+            real = lowest_bits(left)
             current = voltage = full(0, float32, WORD)
             for step in range(steps):
-                arriving = load_first(
-                    currents, step * step_stride + start + word * WORD, WORD, left
-                )
+                at = step * step_stride + start + word * WORD
+                arriving = load_first(currents, at, WORD, left)
                 current, voltage, fired = advance(neuron, current, voltage, arriving)
                 put_word(cells, step * rows + row, word, bits(fired) & real)
                 keep_rolled()

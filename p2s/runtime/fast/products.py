@@ -7,7 +7,7 @@ from p2s.jit.dots import add_dots
 from p2s.jit.lanes import any_set, full, keep_rolled, tile
 from p2s.jit.memory import Pointer, load, load_spread, pointer, store_apart
 from p2s.runtime.fast.digits import digit_place, digits_of
-from p2s.runtime.fast.tables import PRODUCT_LANES, WORD, Record
+from p2s.runtime.fast.tables import PRODUCT_BLOCK, PRODUCT_LANES, WORD, Record
 
 _QUADS = WORD // 4
 
@@ -15,12 +15,12 @@ _QUADS = WORD // 4
 @routine
 def multiply(term: Record, source: Record, sent: Record, base: int, width: int, count: int) -> None:
     """Fill the term's sums for `count` cells. They may wrap."""
-    if width == 16:
-        _multiply(term, source, sent, base, width, count, 16)
+    if width >= PRODUCT_BLOCK:
+        _multiply(term, source, sent, base, width, count, PRODUCT_BLOCK)
     elif width == 32:
         _multiply(term, source, sent, base, width, count, 32)
     else:
-        _multiply(term, source, sent, base, width, count, WORD)
+        _multiply(term, source, sent, base, width, count, 16)
 
 
 @routine

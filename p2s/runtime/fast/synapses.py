@@ -116,18 +116,8 @@ def _add_term(
     elif reach > (term.limit if term.kind == SWITCHED else LARGEST):
         return True
     elif term.kind == EVENTS:
-        shorts, short = base + term.shorts_at, reach <= term.safe
-        most = LARGEST if short else _BATCH
-        for done in range(0, max(sent.events, 1), most):
-            part = Sent(1, cells, source.steps * rows, sent.shared != 0, done, most)
-            add_events(
-                term, source, base, width, part, Flow(NONE, shorts, 0), Ending(NONE, NONE, NONE, 0)
-            )
-            if short:
-                values = shorts
-            else:
-                batch = Flow(values if done else NONE, values, 0)
-                add_values(batch, shorts, True, NONE, width, cells * width, NONE)
+        short = reach <= term.safe
+        values = _sum_events(term, source, sent, base, width, cells, rows * source.steps, short)
     else:
         values, short, weights = base + source.values_at, source.short != 0, term.weights
     limit = term.limit if reach > term.limit else NONE
@@ -139,3 +129,26 @@ def _add_term(
         elif add_values(now, values, short, weights, width, cells * width, limit):
             return True
     return False
+
+
+@inline
+def _sum_events(
+    term: Record,
+    source: Record,
+    sent: Record,
+    base: int,
+    width: int,
+    cells: int,
+    listed: int,
+    short: bool,
+) -> int:
+    """The address of the sums: int16 if `short`, and otherwise int32, added up in batches."""
+    shorts, sums, most = base + term.shorts_at, base + term.sums_at, LARGEST if short else _BATCH
+    stored, nothing = Flow(NONE, shorts, 0), Ending(NONE, NONE, NONE, 0)
+    for done in range(0, max(sent.events, 1), most):
+        part = Sent(1, cells, listed, sent.shared != 0, done, most)
+        add_events(term, source, base, width, part, stored, nothing)
+        if not short:
+            batch = Flow(sums if done else NONE, sums, 0)
+            add_values(batch, shorts, True, NONE, width, cells * width, NONE)
+    return shorts if short else sums

@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from p2s.jit import processor_has
+
+_MANY_REGISTERS = processor_has("avx512f")  # 2 kB of them, where others have 512 bytes
+
 Record = Any
 """Marks one row of a table in a kernel's annotations."""
 
@@ -19,7 +23,7 @@ LARGEST = (1 << 31) - 1
 """The kernels compute in 32 bits."""
 
 INT16 = (1 << 15) - 1
-"""Or in 16, for a node that is *short*: one that adds only events to another such node."""
+"""Or in 16, for a node that is *short*: one that adds up events, and at most a short shortcut."""
 
 WORD = 64
 """The kernels take this many values at a time: as many as a word has bits."""
@@ -30,14 +34,14 @@ NARROW = (16, 32)
 BLOCK = 2 * WORD
 """The sums of so many neurons stay in registers while events add. A last block may be half."""
 
-EVENT_GROUP = 8
+EVENT_GROUP = 8 if _MANY_REGISTERS else 4
 """Events are added this many at a time, so each list is padded to a multiple with blanks."""
 
 TEAM = 8
 """So many cells in a row may share the events that most of them have."""
 
-PRODUCT_LANES = 256
-"""A matrix product takes as many cells at once as make this many sums."""
+PRODUCT_BLOCK, PRODUCT_LANES = (WORD, 256) if _MANY_REGISTERS else (16, 64)
+"""A matrix product takes so many neurons at most, for as many cells as make so many sums."""
 
 
 def _table(*integers: str, **others: Any) -> np.dtype:

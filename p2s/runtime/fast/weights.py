@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from p2s.runtime.fast.tables import BLOCK, WORD
+from p2s.runtime.fast.tables import BLOCK, PRODUCT_BLOCK, WORD
 
 CACHE_LINE = 64
 
@@ -45,7 +45,7 @@ def event_rows(weight: np.ndarray, floor: int, width: int) -> np.ndarray:
 
 def product_quads(weight: np.ndarray, width: int) -> np.ndarray:
     """Signed bytes [blocks, digits, inputs / 4, lanes, 4], which processors multiply in fours."""
-    quads, lanes = -(-weight.shape[1] // 4), min(width, WORD)
+    quads, lanes = -(-weight.shape[1] // 4), min(width, PRODUCT_BLOCK)
     rest, digits = padded(weight.astype(np.int32), width, 4 * quads), []
     while rest.any():
         digits.append(rest.astype(np.int8))

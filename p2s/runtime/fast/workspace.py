@@ -11,7 +11,7 @@ from p2s.runtime.fast import tables, weights
 from p2s.runtime.fast.tables import EVENT_GROUP, NONE, PRODUCT_LANES, TEAM, WORD, Record
 
 _LEAST_BYTES, _MOST_BYTES = 256 << 10, 1 << 20
-_CELL_GROUP = PRODUCT_LANES // min(tables.NARROW)  # the most cells that a kernel takes at once
+_CELL_GROUP = max(PRODUCT_LANES // min(tables.NARROW), TEAM)  # the most cells taken at once
 _SPILL = _CELL_GROUP * WORD + weights.CACHE_LINE  # whole vectors are stored past a buffer's end
 
 
