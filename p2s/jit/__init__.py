@@ -54,6 +54,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return njit(**options)(function)
 
 
+def brief_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that keeps the GIL, since it takes less time than handing that to another thread."""
+    return kernel(function, nogil=False)
+
+
 @cache
 def _source(module: str) -> bytes:
     path = _ROOT.joinpath(*module.split("."))

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from p2s.jit import kernel
+from p2s.jit import brief_kernel
 from p2s.jit.vector import VectorType, concatenate, convert, intrinsic, shuffle
 
 Pointer = Any
@@ -26,7 +26,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, vector: An
     return builder.bitcast(element, vector.as_pointer())
 
 
-@kernel
+@brief_kernel
 def address_of(array: np.ndarray) -> np.intp:
     """Seven times quicker than `array.ctypes.data` is in Python."""
     return np.intp(array.ctypes.data)

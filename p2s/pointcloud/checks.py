@@ -1,18 +1,11 @@
-"""Checks on what kernels are given.
-
-They keep the interpreter: they take less time than handing it to another thread, as NumPy would.
-"""
-
-from functools import partial
+"""Checks on what kernels are given. NumPy's would hand the interpreter to another thread."""
 
 import numpy as np
 
-from p2s.jit import kernel
-
-_brief_kernel = partial(kernel, nogil=False)
+from p2s.jit import brief_kernel
 
 
-@_brief_kernel
+@brief_kernel
 def all_between(values: np.ndarray, low: float, high: float) -> bool:
     """Whether all `values` are numbers from `low` to `high`."""
     flat, outside = values.ravel(), False
@@ -22,7 +15,7 @@ def all_between(values: np.ndarray, low: float, high: float) -> bool:
     return not outside
 
 
-@_brief_kernel
+@brief_kernel
 def ascending(values: np.ndarray) -> bool:
     falls = False
     for index in range(len(values) - 1):

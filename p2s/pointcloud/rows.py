@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from p2s.jit import brief_kernel
 from p2s.pointcloud.blocks import aligned
 
 
@@ -18,9 +19,13 @@ class Rows(NamedTuple):
     fill: Callable[[np.ndarray, int], object]
 
     def room(self, rows: int) -> np.ndarray:
-        steps, _, channels = self.shape
-        return aligned(steps, rows * channels, np.float32).reshape(steps, rows, channels)
+        return _room(self.shape[0], rows, self.shape[2])
 
     def whole(self) -> np.ndarray:
         self.fill(tensor := self.room(self.shape[1]), 0)
         return tensor
+
+
+@brief_kernel
+def _room(steps: int, rows: int, channels: int) -> np.ndarray:
+    return aligned(steps, rows * channels, np.float32).reshape(steps, rows, channels)
