@@ -31,7 +31,7 @@ def rows(threads: int) -> Iterator[Row]:
                 yield against_fastest(_goal(workload), case, ours, seconds)
                 if workload is workloads.STREAMNET:
                     yield against_fastest(EAGER, case, ours, {"PyTorch": seconds["PyTorch"]})
-                if session.program.ragged:
+                if session.program.ragged and batch > 1:
                     yield _with_geometry_alone(workload, session, batch)
 
 

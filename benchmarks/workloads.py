@@ -63,8 +63,8 @@ class Workload:
 
 
 STREAMNET = Workload("StreamNet", "streamnet-modelnet40", (1, 256), 8)
-SMALL_SPIKENET = Workload("small SpikeNet", "spikenet-small-modelnet40", (16,), 2)
-SMALL_P2SRESLNET = Workload("small P2SResLNet", "p2sreslnet-small-modelnet40", (32,), 16)
+SMALL_SPIKENET = Workload("small SpikeNet", "spikenet-small-modelnet40", (1, 16), 2)
+SMALL_P2SRESLNET = Workload("small P2SResLNet", "p2sreslnet-small-modelnet40", (1, 32), 16)
 TINY_STREAMNET = Workload("tiny StreamNet", "streamnet-tiny-modelnet40", (256,), 32)
 ROBUST_STREAMNET = Workload("robust StreamNet", "streamnet-robust-modelnet40", (256,), 8)
 SPIKENET = Workload("SpikeNet at 6.6%", "spikenet-modelnet40", (1,), 1, 0.066)
