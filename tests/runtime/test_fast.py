@@ -293,3 +293,38 @@ def test_a_product_of_spikes_forgets_as_much_as_its_decay_says(unaided, steps, v
     gate = Fire("gate", 8, synapses, threshold=0, bias=-one, voltage_decay=voltage_decay)
     segment = Segment("and", steps, (Input("a", 8), Input("b", 8), gate), ("gate",))
     assert_exact(Case(segment, random_inputs(segment, 32, seed=0), clouds=1))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("bits", [16, 24])
+def test_a_sum_of_exactly_two_to_the_fifteenth(sign, bits):
+    """In 16 bits it is the one value that is its own negative."""
+    weight = np.zeros((64, 258), int)
+    weight[0] = sign * np.array([127] * 256 + [128] * 2)
+    nodes = Input("x", 258), Sum("sum", 64, (Synapse("x", weights(weight)),))
+    segment = Segment("edge", 1, nodes, ("sum",), Widths(spike_sum=bits))
+    assert assert_same_outcome(Case(segment, {"x": np.ones((1, 1, 258), np.uint8)})) == (bits > 16)
+
+
+def test_a_voltage_that_sinks_through_the_least_16_bit_value(unaided):
+    synapse = Synapse("x", weights(np.full((64, 1), -1)), 10)
+    nodes = Input("x", 1), Fire("fire", 64, (synapse,), 100, weights(np.zeros(64)))
+    spikes = np.ones((40, 1, 1), np.uint8)
+    case = Case(Segment("sinking", 40, nodes, ("fire",)), {"x": spikes})
+    assert not case.expected["fire"].any()
+    assert_exact(case)
+
+
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize("high", [1, 3])
+def test_shared_events_with_delays(held, high, unaided):
+    """With 13 rows, teams straddle steps, and a delayed term stops in the middle of one."""
+    rng, shape = np.random.default_rng(high), (1 if held else 4, 13, 200)
+    synapse = Synapse(
+        "x", weights(rng.integers(-9, 10, (130, 200))), 0, rng.integers(0, 4, (1, 200))
+    )
+    nodes = Input("x", 200, high > 1, 0, high), Sum("sum", 130, (synapse,))
+    sent = (rng.random(200) < 0.5) ^ (rng.random(shape) < 0.05)
+    values = (sent * rng.integers(1, high + 1, shape)).astype(np.int32)
+    inputs = {"x": np.broadcast_to(values, (4, *shape[1:]))}
+    assert_exact(Case(Segment("delayed", 4, nodes, ("sum",)), inputs))

@@ -80,7 +80,8 @@ def _add_block(
         store(usual, team * lanes, _add_rows(layer, starts[at], starts[at + 1], lanes))
     # Each row fetches its share of the next block's weights, since events come in no order.
     size = lanes * (source.channels + 1)
-    share = (source.channels >= _MANY_INPUTS) * (size // sent.rows // CACHE_LINE + 1) * CACHE_LINE
+    fetches = _MANY_INPUTS <= source.channels <= starts[2 * sent.listed]  # most will be read
+    share = fetches * (size // sent.rows // CACHE_LINE + 1) * CACHE_LINE
     bias = lowest = highest = deepest = full(0, int16, lanes)
     if ending.spikes != NONE:
         bias = load(pointer(ending.bias, int16), channel, lanes)
@@ -111,7 +112,8 @@ def _add_block(
             cell, step = cell + sent.rows, step + 1
             if step == sent.steps:
                 break
-    return max(-int(least(lowest)), int(greatest(highest))), -int(least(deepest))
+    # Subtracting widens. numba would negate in 16 bits, where −(−32768) is −32768.
+    return max(0 - least(lowest), int(greatest(highest))), 0 - least(deepest)
 
 
 @inline
