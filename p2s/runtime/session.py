@@ -89,6 +89,7 @@ class Session:
         """
         if self.program.preprocessing is None:
             return self.run_prepared(*self.prepare(*inputs, category=category))
+        self._check_open()
         points = self._points(inputs)
         clouds = [points] if isinstance(points, Cloud) else as_batch(points)
         if self.program.task != "segment":
@@ -188,8 +189,12 @@ class Session:
         """Share the clouds out evenly. Each thread gets the `arrays` of its own chunks."""
         chunks = min(-(-clouds // (self._chunk * self.threads)) * self.threads, clouds)
         parts = [slice(n * clouds // chunks, (n + 1) * clouds // chunks) for n in range(chunks)]
-        done = self._workers.map(lambda p: executor.run(arrays(p), p.stop - p.start), parts)
-        return _result(Outcome.joined(done))
+
+        def run(part: slice) -> Outcome:
+            given = arrays(part)
+            return executor.run(given, len(given[0]))  # a scene is prepared as several tiles
+
+        return _result(Outcome.joined(self._workers.map(run, parts)))
 
     def _run_together(self, items: list[list[np.ndarray]]) -> Iterable[Result]:
         one_by_one = (self.run_prepared(*item) for item in items)
@@ -216,10 +221,13 @@ class Session:
             return self._retimed(arrays[0].shape[-1])
         return self._executor
 
-    def _checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        program = self.program
+    def _check_open(self) -> None:
         if self._closed:
-            raise BackendError(f"this session of {program.name} is closed; open a new one")
+            raise BackendError(f"this session of {self.program.name} is closed; open a new one")
+
+    def _checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        self._check_open()
+        program = self.program
         batch = 1 if program.preprocessing else 0  # any number of clouds may be given
         given = [array.shape[batch:] for array in arrays]
         wanted = [tensor.shape[batch:] for tensor in program.inputs]

@@ -1,6 +1,7 @@
 """What a session promises: a result depends on its cloud alone, however it is asked for."""
 
 import threading
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -181,8 +182,18 @@ def test_bad_settings_and_use_after_closing_are_refused(classifier):
     with pytest.raises(BackendError, match="at least 1"):
         p2s.Session(classifier.program, threads=0)
     classifier.close()
-    with pytest.raises(BackendError, match="closed"):
-        classifier.run(CLOUDS[0])
+    for clouds in (CLOUDS[0], CLOUDS):
+        with pytest.raises(BackendError, match="closed"):
+            classifier.run(clouds)
+
+
+def test_a_classifier_of_tiles_counts_the_spikes_of_each(classifier):
+    tiled = replace(classifier.program.preprocessing, voxel=0.01)
+    scenes = np.random.default_rng(0).random((3, 3 * POINTS, 3))
+    with p2s.Session(replace(classifier.program, preprocessing=tiled), threads=2) as session:
+        (tiles,) = session.prepare(scenes)
+        assert len(tiles) > len(scenes)
+        assert_same([session.run_prepared(tile[None]) for tile in tiles], session.run(scenes))
 
 
 def test_workers_nest_and_keep_to_their_number():
