@@ -78,7 +78,7 @@ def _in_clusters(centres: np.ndarray) -> np.ndarray:
 @kernel
 def _along_widest_axis(centres: np.ndarray, part: np.ndarray) -> np.ndarray:
     """Coarse places, which sort in one pass."""
-    widest, start, extent = 0, 0.0, 1e-30
+    widest, start, extent = 0, centres[part[0], 0], 1e-30
     for axis in range(3):
         low = high = centres[part[0], axis]
         for centre in part:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from p2s.models import streamnet
-from p2s.pointcloud.moments import describe_patches
+from p2s.pointcloud.moments import _along_widest_axis, describe_patches
 
 
 @pytest.mark.parametrize(
@@ -16,3 +16,8 @@ def test_the_kernel_equals_the_definition(size, count, radii):
     expected = streamnet.describe_patches(exact, exact[:, :count], radii)
     found = describe_patches(points, points[:, :count], np.array(radii))
     np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_centres_that_coincide_have_one_place():
+    centres = np.full((40, 3), -0.5, np.float32)
+    assert not _along_widest_axis(centres, np.arange(40)).any()
