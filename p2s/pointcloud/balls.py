@@ -83,8 +83,10 @@ def _slabs(starts: np.ndarray, queries: np.ndarray, radius: float) -> np.ndarray
     """Each query's first block, and the one after its last. `starts` is each block's least x."""
     slabs = np.empty((len(queries), 2), int64)
     for row in range(len(queries)):
-        slabs[row, 0] = max(_up_to(starts, queries[row, 0] - 1.001 * radius) - 1, 0)
-        slabs[row, 1] = _up_to(starts, queries[row, 0] + 1.001 * radius)
+        x = queries[row, 0]
+        reach = 1.001 * radius + 1e-15 * (1 + abs(x))  # past all copies of x, whatever the radius
+        slabs[row, 0] = max(_up_to(starts, x - reach) - 1, 0)
+        slabs[row, 1] = _up_to(starts, x + reach)
     return slabs
 
 

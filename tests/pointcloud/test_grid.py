@@ -105,3 +105,11 @@ def test_cells_at_the_grids_far_corners_stay_apart():
     corners = 999_999 * np.array(list(itertools.product((-1, 1), repeat=3)), np.float32)
     means, _ = grid_subsample(corners[::-1], np.zeros(8, np.int64), cell=1)
     np.testing.assert_array_equal(means, corners)
+
+
+@pytest.mark.parametrize(("x", "radius"), [(0, 0), (-3, 0), (1e6, 1e-12)])
+def test_the_smallest_ball_holds_its_own_point_among_many_of_one_x(x, radius):
+    points = np.float32([(x, y, 0) for y in range(200)])
+    owners = np.zeros(200, np.int64)
+    found = radius_neighbours(points, owners, points, owners, radius=radius, limit=2)
+    assert found.tolist() == [[point, -1] for point in range(200)]
