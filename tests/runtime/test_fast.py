@@ -19,7 +19,7 @@ from p2s.errors import ProgramError, RangeError
 from p2s.program.arithmetic import DECAY_UNITY, INPUT_LIMIT, Widths
 from p2s.program.graph import Fire, Input, Pool, Segment, Sum, Synapse
 from p2s.runtime.backend import ReferenceBackend
-from p2s.runtime.fast import FastBackend, backend, transfer, workspace
+from p2s.runtime.fast import FastBackend, backend, tables, transfer, workspace
 from p2s.runtime.fast.plan import Plan
 
 
@@ -328,3 +328,18 @@ def test_shared_events_with_delays(held, high, unaided):
     values = (sent * rng.integers(1, high + 1, shape)).astype(np.int32)
     inputs = {"x": np.broadcast_to(values, (4, *shape[1:]))}
     assert_exact(Case(Segment("delayed", 4, nodes, ("sum",)), inputs))
+
+
+@pytest.mark.parametrize(("inputs", "delays"), [(1100, 1), (70, 20)])
+def test_few_neurons_that_hear_many_spikes_take_them_as_events(inputs, delays, unaided):
+    rng, same = np.random.default_rng(0), weights(np.ones(10))
+    weight, delay = weights(rng.integers(-9, 10, (10, inputs))), np.arange(inputs)[None] % delays
+    nodes = (
+        Input("x", inputs),
+        Input("y", 10, True, -9, 9),
+        Fire("fire", 10, (Synapse("x", weight, 0, delay), Synapse("y", same)), 20, same),
+        Pool("count", 10, "fire", 3, "count"),
+    )
+    segment = Segment("few", 25, nodes, ("count",))
+    assert tables.EVENTS in Plan(segment, (), (), False, True).terms["kind"]
+    assert_exact(Case(segment, random_inputs(segment, 6)))

@@ -27,6 +27,7 @@ from p2s.runtime.fast.workspace import Workspace
 
 _LEAST_USUAL = 10  # with fewer usual events, the padding of a cell's second list eats the gain
 _LISTING_COST = 64  # of that list, in words of weights added
+_MANY_SPIKES = 1024  # from so many inputs on, events at a word's width beat a narrow product
 
 
 class Plan:
@@ -51,6 +52,8 @@ class Plan:
             self.cloud_multiple, *(segment.periods[name] * run for name, run in shown)
         )
         self._segment, self._ranges = segment, node_ranges(segment)
+        # By number of channels, because nodes that are joined one to one need the same width.
+        self._widened = {node.channels for node in segment.nodes if _hears_many(segment, node)}
         self._terms: list[Record] = []
         self._constants: list[np.ndarray] = []  # the tables hold only their addresses
         for node in segment.nodes:
@@ -73,7 +76,8 @@ class Plan:
 
     def _add_node(self, node: Node, steps: int) -> None:
         record = self.nodes[self._index[node.name]]
-        narrow = (size for size in tables.NARROW if size >= node.channels)
+        sizes = () if node.channels in self._widened else tables.NARROW
+        narrow = (size for size in sizes if size >= node.channels)
         record["width"] = next(narrow, -(-node.channels // WORD) * WORD)
         record["channels"], record["graded"] = node.channels, is_graded(node)
         record["period"], record["steps"] = self._segment.periods[node.name], steps
@@ -171,3 +175,13 @@ class Plan:
         record["short"] = len(terms) > 0 and suited.all() and neurons
         if not record["short"]:
             terms["kind"][shortcuts] = tables.SCALED
+
+
+def _hears_many(segment: Segment, node: Node) -> bool:
+    """A product passes over all its inputs for each delay, however few of them spike."""
+    inputs = 0
+    for synapse in node.synapses if isinstance(node, Fire | Sum) else ():
+        if not (synapse.one_to_one or is_graded(segment[synapse.source])):
+            delays = 1 if synapse.delay is None else len(np.unique(synapse.delay))
+            inputs += synapse.weight.shape[1] * delays
+    return inputs >= _MANY_SPIKES
