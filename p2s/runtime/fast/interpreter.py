@@ -33,9 +33,11 @@ def run_rows(
     the number of elements from step to step after it. Each node's messages are added to `counts`
     [nodes, clouds], for clouds whose rows stop at `ends`. Returns early, and True, on a fault.
     """
-    facts = np.empty(len(nodes), FACTS)
+    facts, cloud = np.empty(len(nodes), FACTS), 0
     for first in range(start, stop, tile_rows):
         size = min(tile_rows, stop - first)
+        while ends[cloud] <= first:
+            cloud += 1
         for index in range(inlets):
             port, node = ports[index], nodes[ports[index].node]
             array = places[2 * index], places[2 * index + 1]
@@ -59,7 +61,7 @@ def run_rows(
                 make_unsigned(node, base, rows * node.steps, own)
             if node.bits_at != NONE:
                 total = pointer(np.intp(counts.ctypes.data) + index * counts.strides[0], int64)
-                count_messages(node, base, first // node.period, rows, ends, total)
+                count_messages(node, base, first // node.period, rows, ends, cloud, total)
         for index in range(inlets, len(ports)):
             port, node = ports[index], nodes[ports[index].node]
             array = places[2 * index], places[2 * index + 1]

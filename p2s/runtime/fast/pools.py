@@ -47,10 +47,10 @@ def pool_count(node: Record, source: Record, base: int, rows: int) -> int:
 
 @routine
 def count_messages(
-    node: Record, base: int, first: int, rows: int, ends: np.ndarray, counts: Pointer
+    node: Record, base: int, first: int, rows: int, ends: np.ndarray, cloud: int, counts: Pointer
 ) -> None:
-    """Add the messages of `rows` rows, from `first` on, to the clouds that stop at `ends`."""
-    cells, row, cloud = cells_of(node, base), 0, 0
+    """Add the messages of `rows` rows, from `first` in `cloud` on. The clouds stop at `ends`."""
+    cells, row = cells_of(node, base), 0
     while row < rows:
         end = min(ends[cloud] // node.period - first, rows)
         for step in range(node.steps if end > row else 0):
