@@ -16,6 +16,7 @@ from p2s.program.graph import Segment
 from p2s.runtime.fast import FastBackend
 
 GOAL = Goal("Spiking layers alone", 3, 10)
+_MOST_CLOUDS = 8  # the inputs of more would outgrow the cache, for the peers too
 
 Inputs = dict[str, np.ndarray]
 
@@ -25,10 +26,11 @@ def rows(threads: int) -> Iterator[Row]:
     for workload in workloads.chosen(*workloads.ALL):
         program = workload.program()
         segments = [stage.segment for stage in program.chip_stages]
-        inputs = _inputs(program, workload.chunk)
+        clouds = min(workload.chunk, _MOST_CLOUDS)
+        inputs = _inputs(program, clouds)
         ours, peers = _ours(segments, inputs), _peers(segments, inputs)
         with torch.inference_mode():
-            yield compare(GOAL, workload.title, ours, peers, workload.chunk)
+            yield compare(GOAL, workload.title, ours, peers, clouds)
 
 
 def _inputs(program: p2s.Program, clouds: int) -> list[Inputs]:

@@ -245,6 +245,15 @@ def test_values_at_the_edge_of_each_byte(bits, declared, unaided):
         assert_exact(Case(segment, {"x": values}))
 
 
+@pytest.mark.parametrize("inputs", [4095, 4096, 4097, 32768])
+def test_the_last_channels_of_a_very_wide_input(inputs, short_only):
+    rng = np.random.default_rng(inputs)
+    nodes = layer(Input("x", inputs), rng.integers(-9, 10, (150, inputs)), threshold=5)
+    spikes = (rng.random((2, 5, inputs)) < 0.01).astype(np.uint8)
+    spikes[:, ::2, -3:] = 1
+    assert_exact(Case(Segment("wide", 2, nodes, ("fire",)), {"x": spikes}))
+
+
 def test_a_long_raster_with_delays(unaided):
     rng = np.random.default_rng(0)
     synapse = Synapse(
