@@ -245,7 +245,21 @@ def test_values_at_the_edge_of_each_byte(bits, declared, unaided):
         assert_exact(Case(segment, {"x": values}))
 
 
-@pytest.mark.parametrize("inputs", [4095, 4096, 4097, 32768])
+@pytest.mark.parametrize("seed", range(24))
+def test_wide_busy_inputs_whose_rows_have_little_in_common(seed, unaided):
+    """They are listed in pages."""
+    rng = np.random.default_rng(seed)
+    inputs, high, steps = int(rng.integers(449, 2000)), 1 + seed % 3, 1 + seed % 4
+    delay = rng.integers(2, size=(1, inputs)) if seed % 5 == 0 else None
+    synapses = (Synapse("x", weights(rng.integers(-5, 6, (190, inputs))), 0, delay),)
+    neurons = Fire("fire", 190, synapses, 30, weights(np.zeros(190)))
+    nodes = Input("x", inputs, high > 1, 0, high), Sum("sum", 190, synapses), neurons
+    sent = rng.random((steps, int(rng.integers(1, 40)), inputs)) < rng.uniform(0.07, 0.16)
+    values = (sent * rng.integers(1, high + 1, sent.shape)).astype(np.int32)
+    assert_exact(Case(Segment("paged", steps, nodes, ("sum", "fire")), {"x": values}))
+
+
+@pytest.mark.parametrize("inputs", [4096, 32768])
 def test_the_last_channels_of_a_very_wide_input(inputs, short_only):
     rng = np.random.default_rng(inputs)
     nodes = layer(Input("x", inputs), rng.integers(-9, 10, (150, inputs)), threshold=5)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numpy import int16, int32, int64
 
 from p2s.jit import inline
-from p2s.jit.lanes import bits, cast, keep_rolled, mask_of
+from p2s.jit.lanes import bits, cast, count_bits, keep_rolled, mask_of
 from p2s.jit.memory import load_first, pointer, store
 from p2s.jit.vector import Vector
 from p2s.runtime.fast.tables import NONE, WORD, Record
@@ -45,6 +45,17 @@ def lowest_bits(count: int) -> int:
 def get_word(cells: Cells, cell: int, word: int) -> int:
     flags = pointer(cells.bits + cell * (cells.width >> 3), int64)[word]
     return flags & lowest_bits(cells.width)
+
+
+@inline
+def count_set(cells: Cells, first: int, count: int) -> int:
+    """The bits that are set in `count` cells."""
+    stride = cells.width >> 3
+    words, size = pointer(cells.bits + first * stride, int64), count * stride
+    total = count_bits(words[size >> 3] & ~(-1 << 8 * (size & 7)))
+    for index in range(size >> 3):
+        total += count_bits(words[index])
+    return total
 
 
 @inline

@@ -5,13 +5,14 @@ All is in 16 bits, and may wrap. The caller tells from the peaks whether it did.
 
 from typing import NamedTuple
 
-from numpy import int16, int64, uint8, uint16
+from numpy import int16, uint8, uint16
 
 from p2s.jit import inline, routine
 from p2s.jit.lanes import full, greatest, join, keep_rolled, least, view, where
 from p2s.jit.memory import load, pointer, prefetch, store, store_mask
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.runtime.fast.flow import Flow
+from p2s.runtime.fast.lists import starts_of
 from p2s.runtime.fast.tables import BLOCK, EVENT_GROUP, NONE, TEAM, WORD, Record
 from p2s.runtime.fast.weights import CACHE_LINE
 
@@ -25,6 +26,7 @@ class Sent(NamedTuple):
     rows: int
     listed: int
     shared: bool
+    pages: int
     skipped: int
     most: int
 
@@ -74,12 +76,19 @@ def _add_block(
     lanes: int,
 ) -> tuple[int, int]:
     layer, usual = _layer(term, source, base, channel), pointer(base + term.shared_at, int16)
-    starts = pointer(base + source.starts_at, int64)
+    earlier, last = pointer(base + term.paged_at, int16), sent.pages - 1
+    for page in range(last):
+        starts = starts_of(source, base, sent.listed, page)
+        for cell in range(sent.steps * sent.rows):
+            sums = _add_rows(layer, starts[2 * cell], starts[2 * cell + 1], lanes)
+            store(
+                earlier, cell * lanes, sums + load(earlier, cell * lanes, lanes) if page else sums
+            )
+    starts, size = starts_of(source, base, sent.listed, last), lanes * (source.channels + 1)
     for team in range(-(-sent.listed // TEAM) if sent.shared else 0):
         at = 2 * sent.listed + team
         store(usual, team * lanes, _add_rows(layer, starts[at], starts[at + 1], lanes))
     # Each row fetches its share of the next block's weights, since events come in no order.
-    size = lanes * (source.channels + 1)
     fetches = _MANY_INPUTS <= source.channels <= starts[2 * sent.listed]  # most will be read
     share = fetches * (size // sent.rows // CACHE_LINE + 1) * CACHE_LINE
     bias = lowest = highest = deepest = full(0, int16, lanes)
@@ -96,6 +105,8 @@ def _add_block(
             if sent.shared:
                 sums += load(usual, cell // TEAM * lanes, lanes)
                 sums -= _add_rows(layer, end, starts[2 * cell + 2], lanes)
+            elif last:
+                sums += load(earlier, cell * lanes, lanes)
             lowest, highest = minimum(lowest, sums), maximum(highest, sums)
             total, index = sums << flow.exponent, cell * width + channel
             if flow.prior != NONE:

@@ -164,6 +164,7 @@ class Plan:
         batched = (terms["reach"] > terms["safe"])[reading].any()  # which takes plain lists
         possible = record["width"] >= WORD and least <= record["channels"] // 2 and not batched
         record["worth_sharing"] = least if possible else NONE
+        record["paged"] = record["width"] >= 2 * tables.PAGE_WORDS * WORD and not batched
 
     def _choose_short(self, record: Record) -> None:
         terms = self.terms[record["first_term"] : record["last_term"]]

@@ -1,13 +1,13 @@
 """Pooling runs of rows, and counting messages. Both read only the packed bits."""
 
 import numpy as np
-from numpy import int32, int64
+from numpy import int32
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import cast, count_bits, full, greatest, keep_rolled, mask_of
-from p2s.jit.memory import Pointer, pointer
+from p2s.jit.lanes import cast, full, greatest, keep_rolled, mask_of
+from p2s.jit.memory import Pointer
 from p2s.jit.vector import maximum
-from p2s.runtime.fast.cells import Cells, cells_of, get_word, put_values, put_word
+from p2s.runtime.fast.cells import Cells, cells_of, count_set, get_word, put_values, put_word
 from p2s.runtime.fast.tables import NONE, WORD, Record
 
 
@@ -54,15 +54,5 @@ def count_messages(
     while row < rows:
         end = min(ends[cloud] // node.period - first, rows)
         for step in range(node.steps if end > row else 0):
-            counts[cloud] += _count(cells, step * rows + row, end - row) * node.repeats
+            counts[cloud] += count_set(cells, step * rows + row, end - row) * node.repeats
         row, cloud = max(row, end), cloud + 1
-
-
-@inline
-def _count(cells: Cells, first: int, count: int) -> int:
-    stride = cells.width >> 3
-    words, size = pointer(cells.bits + first * stride, int64), count * stride
-    total = count_bits(words[size >> 3] & ~(-1 << 8 * (size & 7)))
-    for index in range(size >> 3):
-        total += count_bits(words[index])
-    return total

@@ -50,7 +50,7 @@ def compute_short(
             spikes = NONE if node.neurons == NONE else base + neurons.bits_at
             ending = Ending(marks, spikes, neurons.short_bias, neurons.threshold >> STATE_SHIFT)
             total = total if node.graded else NONE
-        cells = Sent(steps, rows, steps * rows, sent.shared != 0, 0, LARGEST)
+        cells = Sent(steps, rows, steps * rows, sent.shared != 0, sent.pages, 0, LARGEST)
         flow = Flow(prior, total, term.exponent)
         found, depth = add_events(term, source, base, node.width, cells, flow, ending)
         if _reach(term, sent) > term.safe or found > term.limit:
@@ -146,7 +146,7 @@ def _sum_events(
     shorts, sums, most = base + term.shorts_at, base + term.sums_at, LARGEST if short else _BATCH
     stored, nothing = Flow(NONE, shorts, 0), Ending(NONE, NONE, NONE, 0)
     for done in range(0, max(sent.events, 1), most):
-        part = Sent(1, cells, listed, sent.shared != 0, done, most)
+        part = Sent(1, cells, listed, sent.shared != 0, sent.pages, done, most)
         add_events(term, source, base, width, part, stored, nothing)
         if not short:
             batch = Flow(sums if done else NONE, sums, 0)

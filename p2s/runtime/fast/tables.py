@@ -40,6 +40,9 @@ EVENT_GROUP = 8 if _MANY_REGISTERS else 4
 TEAM = 8
 """So many cells in a row may share the events that most of them have."""
 
+PAGE_WORDS = 4
+"""The fewest words of channels in a page. Their weights for one block take 32 kB."""
+
 PRODUCT_BLOCK, PRODUCT_LANES = (WORD, 256) if _MANY_REGISTERS else (16, 64)
 """A matrix product takes so many neurons at most, for as many cells as make so many sums."""
 
@@ -78,6 +81,7 @@ NODE = _table(
     # For EVENTS terms that read the node: see lists.py
     "levels",  # the largest value, or 0 if there are no such terms. A value of n is n events
     "worth_sharing",  # the fewest usual events for which a team gains by them, or NONE
+    "paged",  # whether its lists may come in several pages
     "events_at",  # uint16 channel numbers
     "starts_at",  # int64: where each list begins
     "usual_at",  # each team's usual bits
@@ -107,6 +111,7 @@ TERM = _table(  # the part of a synapse that has one delay
     "floor",  # added to each byte of the weights
     "safe",  # up to this reach, a sum that wraps in 16 bits still lands beyond the limit
     "shared_at",  # int16: the sums of each team's usual events, for one block
+    "paged_at",  # int16: the sums of the pages so far, for one block
     "shorts_at",  # int16: the term's sums, in a node that is not short
     # Of a PRODUCT
     "digits",  # bytes in a weight
@@ -114,11 +119,11 @@ TERM = _table(  # the part of a synapse that has one delay
     "budget",  # the largest sum of a cell's magnitudes with which it cannot wrap
 )
 
-FACTS = _table("low", "high", "events", "shared", "digits", "offset")
+FACTS = _table("low", "high", "events", "shared", "pages", "digits", "offset")
 """What is known of a node in the present tile.
 
 Its values lie from `low` to `high`, no cell has more than so many `events`, and its lists may be
-`shared`. A value is its first so many `digits`, unsigned, plus the `offset`.
+`shared` and come in `pages`. A value is its first so many `digits`, unsigned, plus the `offset`.
 """
 
 BYTES, INTEGERS, FLOATS, CURRENTS = range(4)

@@ -45,6 +45,7 @@ class Workspace:
         summed = ((cells + _CELL_GROUP) * nodes["width"] * (nodes["kind"] == tables.SUMMING)).max()
         arriving, terms["sums_at"], terms["shorts_at"] = (self._take(n * summed) for n in (4, 4, 2))
         terms["shared_at"] = self._take(2 * tables.BLOCK * cells.max() // TEAM)
+        terms["paged_at"] = self._take(2 * tables.BLOCK * cells.max())
         for index, (node, count) in enumerate(zip(nodes, cells, strict=True)):
             node["bits_at"] = self._take(count * node["width"] // 8) if marked[index] else NONE
             if value_bytes[index]:
@@ -70,9 +71,10 @@ class Workspace:
     def _place_messages(self, node: Record, cells: int) -> None:
         """In the forms that synapses read."""
         if node["levels"]:
-            most = node["channels"] * (node["levels"] + 1) + 3 * EVENT_GROUP
+            pages = max(node["width"] // (tables.PAGE_WORDS * WORD), 1)
+            most = node["channels"] * (node["levels"] + 1) + 3 * EVENT_GROUP * pages
             node["events_at"] = self._take(2 * (cells * most + OVERRUN))
-            node["starts_at"] = self._take(8 * 3 * cells)
+            node["starts_at"] = self._take(8 * (3 * cells + 1) * pages)
             node["usual_at"] = self._take(cells * node["width"] // 8)
         if node["digits"]:
             node["digit_bytes"] = _with_spill(cells * WORD)
