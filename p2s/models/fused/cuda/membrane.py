@@ -23,7 +23,8 @@ def normalise(values: Tensor, norm: Any) -> Tensor:
     tiling = Tiling(values.shape, 2 * TILE, PARTS)
     sums, affine = _table(values, tiling.down, 2), _table(values, 4)
     tiling.run(_moments, values, values, sums)
-    running = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    buffers = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    running = buffers if norm.track_running_stats else (None, None, None)
     settings = norm.weight, norm.bias, norm.eps, float(norm.momentum)
     _finish(_normalise, sums, len(values), values, *settings, *running, affine)
     return affine
