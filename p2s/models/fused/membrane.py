@@ -102,8 +102,13 @@ class _Fire(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor, carried: Tensor | None) -> tuple[Tensor | None, ...]:
-        terms, passes = _paired(ctx.saved_tensors), kernels("membrane", grad)
+    def backward(
+        ctx: Any, grad: Tensor | None, carried: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        terms = _paired(ctx.saved_tensors)
+        if grad is None:
+            grad = terms[-1].values.new_zeros(ctx.shape)
+        passes = kernels("membrane", grad)
         grad, carried = _rows(grad), None if carried is None else _rows(carried)
         of_potential = grad if ctx.neuron[1] == NO_NEURON else torch.empty_like(grad)
         sums = passes.backward(terms, *ctx.neuron, grad, carried, of_potential)
