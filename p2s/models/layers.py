@@ -98,8 +98,16 @@ class LinearNorm(nn.Module):
 
 def chain_fuses(layers: Sequence[LinearNorm], neurons: Sequence[nn.Module], values: Tensor) -> bool:
     """Whether `fire_chain` applies."""
-    spiking = all(isinstance(neuron, LIF) for neuron in neurons)
-    return spiking and all(layer.fuses(values) for layer in layers)
+    if not all(layer.fuses(values) for layer in layers):
+        return False
+    return all(type(neuron).forward is LIF.forward for neuron in neurons)
+
+
+def has_hooks(*modules: nn.Module) -> bool:
+    """Whether a hook in `modules` waits for a call. Of them all, a chain calls only linear maps."""
+    kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+    parts = (part for each in modules for part in each.modules() if not isinstance(part, nn.Linear))
+    return any(getattr(part, kind) for part in parts for kind in kinds)
 
 
 def fire_chain(

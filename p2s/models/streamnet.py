@@ -14,7 +14,7 @@ from p2s.errors import ModelError
 from p2s.models.fused import on_triton
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, nearest
-from p2s.models.layers import LinearNorm, Norm, chain_fuses, fire_chain, repeat_steps
+from p2s.models.layers import LinearNorm, Norm, chain_fuses, fire_chain, has_hooks, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
 from p2s.models.surrogates import SurrogateName
@@ -107,7 +107,8 @@ class StreamNet(Network):
     def _encode(self, spikes: Tensor) -> Tensor:
         layers: list[Any] = [self.join, *(shortcut.layer for shortcut in self.shortcuts)]
         neurons: list[Any] = [*(shortcut.neuron for shortcut in self.shortcuts), self.neuron]
-        if chain_fuses(layers, neurons, spikes):
+        skipped = self.join, self.shortcuts, self.neuron
+        if chain_fuses(layers, neurons, spikes) and not has_hooks(*skipped):
             return fire_chain(layers, neurons, spikes)[0]
         membrane = self.join(spikes)
         for shortcut in self.shortcuts:

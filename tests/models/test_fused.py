@@ -1,6 +1,7 @@
 """The fused kernels against plain operators, which float64 always takes."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from p2s.models.spikenet import SpikeNetConfig
 from p2s.models.spikenet.blocks import Residual
 from p2s.models.spikenet.encoder import GAM, Level, Stage
 from p2s.models.streamnet import StreamNet, StreamNetConfig, describe_patches
+from p2s.training.chip import counting_operations
 
 NEURONS = {
     "slayer": IF(),
@@ -124,6 +126,75 @@ def test_streamnet_from_its_codes_to_its_last_shortcut(steps, device):
     for name in ("patch_code", "features", "head"):
         delattr(network, name)
     compare_modules(network.to(device), StreamNet._encode, torch.randn(steps, 2, 30, 9).to(device))
+
+
+def chained(kind):
+    """A call of a module that trains as a chain, and the parts that the chain stands in for."""
+    torch.manual_seed(0)
+    if kind == "stage":
+        stage = Stage(SpikeNetConfig(neighbours=4), 5, 9, first=True)
+        level = Level(torch.randn(2, 20, 3), torch.randn(2, 20, 5, requires_grad=True))
+        parts = [stage.group, stage.local, *stage.local, *stage.local.maps, *stage.local.neurons]
+        return lambda: stage(level).features, parts
+    network = StreamNet(StreamNetConfig(patches=8, neighbours=0, width=8), 3, 2)
+    clouds, shortcut = torch.randn(2, 20, 3), network.shortcuts[0]
+    parts = [network.join, shortcut, shortcut.neuron, shortcut.layer, network.neuron]
+    return lambda: network(clouds), parts
+
+
+@pytest.mark.parametrize("kind", ["stage", "streamnet"])
+@pytest.mark.parametrize("hook", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_a_chain_skips_no_hook(kind, hook):
+    call, parts = chained(kind)
+    seen = []
+    parts = [part for part in parts if "forward" in hook or not isinstance(part, GAM)]
+    for part in parts:
+        with getattr(part, f"register_{hook}_hook")(lambda module, *_: seen.append(module)):
+            call().sum().backward()
+    assert seen == parts
+
+
+@pytest.mark.parametrize("kind", ["stage", "streamnet"])
+def test_the_energy_loss_leaves_a_chain_fused(kind):
+    call, parts = chained(kind)
+    layers = [part for part in parts if isinstance(part, LinearNorm)]
+    with (
+        mock.patch.object(parts[-1], "forward", side_effect=AssertionError),
+        counting_operations(layers) as counts,
+    ):
+        call()
+    assert len(counts) == len(layers) and all(count.requires_grad for count in counts)
+
+
+def test_a_chain_runs_a_neuron_of_your_own():
+    class Silent(IF):
+        def forward(self, current, norm=None):
+            return 0 * super().forward(current, norm)
+
+    network = StreamNet(StreamNetConfig(neighbours=0, patch_code=(4, 9)), 3, 2)
+    spikes = torch.randn(1, 2, 30, 9, requires_grad=True)
+    assert network._encode(spikes).any()
+    network.neuron = Silent()
+    assert not network._encode(spikes).any()
+
+
+@every_device
+def test_a_norm_told_not_to_track_keeps_its_statistics(device):
+    norm = Norm(5).to(device)
+    norm.track_running_stats, before = False, copy.deepcopy(norm.state_dict())
+    norm(torch.randn(40, 5, device=device, requires_grad=True))
+    torch.testing.assert_close(norm.state_dict(), before, atol=0, rtol=0)
+
+
+@every_device
+def test_spikes_whose_reader_gives_no_gradient(device):
+    class Blocked(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, values: values.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    values = torch.randn(2, 40, 5, device=device, requires_grad=True)
+    (values + Blocked.apply(IF()(values, Norm(5).to(device)))).sum().backward()
+    assert (values.grad == 1).all()
 
 
 @every_device

@@ -1,6 +1,6 @@
 """SpikeNet's encoder: an embedding, then stages that each group, transform and pool."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from p2s.models import fused
 from p2s.models.fused.grouping import Group
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
-from p2s.models.layers import chain_fuses
+from p2s.models.layers import chain_fuses, has_hooks
 from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import DSSR, conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
@@ -75,8 +75,9 @@ class Stage(nn.Module):
         self.local, self.pooled = (make_block(name, config, 2 * width) for name in config.blocks)
 
     def forward(self, level: Level) -> Level:
-        local = self.local
-        if isinstance(local, DSSR) and chain_fuses(local.maps, local.neurons, level.features):
+        local: Any = self.local
+        fuses = isinstance(local, DSSR) and chain_fuses(local.maps, local.neurons, level.features)
+        if fuses and not has_hooks(self.group, local):
             centres, spikes = self.group.fire(level, self.config.steps, local.neurons[0].dynamics)
             return Level(centres, self.pooled(local.pool(spikes)))
         centres, grouped = self.group(level)
