@@ -1,6 +1,9 @@
 """The fused kernels against plain operators, which float64 always takes."""
 
 import copy
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -295,3 +298,10 @@ def test_the_gpu_describes_patches_as_plain_operators_do(radii):
     points = torch.rand(2, 203, 3, generator=torch.manual_seed(0)).cuda()
     expected = describe_patches(points.double(), points[:, :37].double(), radii).float()
     torch.testing.assert_close(describe_patches(points, points[:, :37], radii), expected)
+
+
+def test_the_first_kernel_leaves_torch_its_number_of_threads():
+    code = "import torch; from p2s.models.fused.cpu import launch; torch.set_num_threads(2)\n"
+    code += "launch(lambda: None); print(torch.get_num_threads())"
+    env = {**os.environ, "NUMBA_NUM_THREADS": "3"}
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=env)) == 2

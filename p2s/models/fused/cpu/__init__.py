@@ -23,6 +23,8 @@ def launch(function: Any, *arguments: Any) -> None:
     """Run `function` on as many threads as torch has."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != threads:  # numba starts by setting OpenMP, which torch shares
+        torch.set_num_threads(threads)
     function(*map(_for_numba, arguments))
 
 
