@@ -73,6 +73,8 @@ def _show(record: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    from p2s.report.words import plural
+
     console = Console(markup=False, highlight=False)
     for kind in ("layer", "block"):
         rates = Table(box=None)
@@ -88,7 +90,7 @@ def _show(record: dict[str, Any]) -> None:
         energy.add_row(_FORMULAS[key], *counts, *(f"{each * 1e3:.3g} mJ" for each in joules))
     console.print(energy)
     console.print(
-        f"\nMeans over {record['clouds']:,} clouds. The formulas price arithmetic alone; "
+        f"\nMeans over {plural(record['clouds'], 'cloud')}. The formulas price arithmetic alone; "
         "`p2s profile` estimates what Loihi would take."
     )
     if "output" in record:

@@ -124,5 +124,6 @@ def test_the_command_reports_and_colours(tmp_path):
     assert len(read_cloud(output)) == 64
 
     assert "Means over 10 clouds" in CliRunner().invoke(command, [model]).stdout
+    assert "Means over 1 cloud." in CliRunner().invoke(command, [model, "--limit", "1"]).stdout
     assert "would replace" in str(CliRunner().invoke(command, [model, output, *colour]).exception)
     assert "both --layer and" in CliRunner().invoke(command, [model, "-o", output]).output
