@@ -94,6 +94,16 @@ def every(typing: Any, vector: Any, start: Any, step: Any) -> Any:
 
 
 @intrinsic
+def add_saturating(typing: Any, first: Any, second: Any) -> Any:
+    """For signed integers, which stop at their limits instead of wrapping."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "sadd.sat", values[0].type, *values)
+
+    return first(first, first), emit
+
+
+@intrinsic
 def rint(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _call(builder, "rint", values[0].type, values[0])

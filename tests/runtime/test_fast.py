@@ -230,6 +230,27 @@ def test_a_voltage_that_sinks_past_16_bits_and_comes_back(sinking, unaided):
     assert_exact(case)
 
 
+def swinging(steps, strongest, threshold):
+    """Every sequence of sinking, resting and rising by up to `strongest` a step."""
+    sizes = np.linspace(1, strongest >> 8, 64).astype(int)
+    synapse = Synapse("x", weights(np.stack([-sizes, sizes], axis=1)), 8)
+    neurons = Fire("fire", 64, (synapse,), threshold, weights(np.arange(64) % 3 - 1))
+    moves = np.array(list(product([(1, 0), (0, 0), (0, 1)], repeat=steps)), np.uint8)
+    segment = Segment("swing", steps, (Input("x", 2), neurons), ("fire",))
+    return Case(segment, {"x": moves.swapaxes(0, 1)})
+
+
+@pytest.mark.parametrize("steps", range(1, 8))
+@pytest.mark.parametrize("strongest", [8_000, 11_000, 16_500, 32_600])
+@pytest.mark.parametrize("threshold", [0, 20_000, 32_766, 32_767, 40_000])
+def test_voltages_that_swing_past_16_bits(steps, strongest, threshold, unaided):
+    assert_exact(swinging(steps, strongest, threshold))
+
+
+def test_a_voltage_too_deep_to_come_back_needs_no_32_bits(short_only):
+    assert_exact(swinging(3, 32_600, 20_000))
+
+
 @pytest.mark.parametrize("bits", [7, 8, 15, 16, 23])
 @pytest.mark.parametrize("declared", [0, 1, 8])
 def test_values_at_the_edge_of_each_byte(bits, declared, unaided):

@@ -1,6 +1,7 @@
 """Synapses driven by events: each one adds a row of weights to sums that stay in registers.
 
-All is in 16 bits, and may wrap. The caller tells from the peaks whether it did.
+All is in 16 bits: sums may wrap, and voltages saturate. The caller tells from the peaks whether
+that mattered.
 """
 
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from numpy import int16, uint8, uint16
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import full, greatest, join, keep_rolled, least, view, where
+from p2s.jit.lanes import add_saturating, full, greatest, join, keep_rolled, least, view, where
 from p2s.jit.memory import load, pointer, prefetch, store, store_mask
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.runtime.fast.flow import Flow
@@ -116,7 +117,7 @@ def _add_block(
             if ending.marks != NONE:
                 store_mask(ending.marks + (index >> 3), total != 0)
             if ending.spikes != NONE:
-                voltage += total + bias
+                voltage = add_saturating(voltage, total + bias)
                 fired = voltage > ending.threshold
                 store_mask(ending.spikes + (index >> 3), fired)
                 deepest, voltage = minimum(deepest, voltage), where(fired, 0, voltage)

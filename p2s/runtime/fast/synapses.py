@@ -56,8 +56,14 @@ def compute_short(
         if _reach(term, sent) > term.safe or found > term.limit:
             return NONE
         prior, peak = total, peak + (found << term.exponent)
-    voltage = max(depth, ending.threshold) + neurons.largest_bias if node.neurons != NONE else 0
-    return peak if peak <= node.high and peak + voltage <= INT16 else NONE
+    if peak > min(node.high, INT16):
+        return NONE
+    if node.neurons == NONE:
+        return peak
+    # A voltage takes two steps to sink to its limit. It is then wrong, but may be too low to fire.
+    drive = peak + neurons.largest_bias
+    harmless = depth <= INT16 or (steps - 2) * drive <= INT16
+    return peak if harmless and drive <= INT16 and ending.threshold < INT16 else NONE
 
 
 @routine
