@@ -98,7 +98,7 @@ class LinearNorm(nn.Module):
 
 def chain_fuses(layers: Sequence[LinearNorm], neurons: Sequence[nn.Module], values: Tensor) -> bool:
     """Whether `fire_chain` applies."""
-    if not all(layer.fuses(values) for layer in layers):
+    if not all(isinstance(layer, LinearNorm) and layer.fuses(values) for layer in layers):
         return False
     return all(type(neuron).forward is LIF.forward for neuron in neurons)
 
