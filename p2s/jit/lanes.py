@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from p2s.jit import inline
 from p2s.jit.vector import VectorType, common_type, concatenate, convert, intrinsic, shuffle
 
 
@@ -67,7 +68,7 @@ def join(typing: Any, first: Any, second: Any) -> Any:
     """The lanes of `first`, then those of `second`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return shuffle(builder, values[0], values[1], range(2 * first.lanes))
+        return concatenate(builder, list(values))
 
     return VectorType(first.dtype, 2 * first.lanes)(first, first), emit
 
@@ -190,6 +191,12 @@ def lowest_bit(typing: Any, word: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
 
     return types.int64(types.int64), emit
+
+
+@inline
+def lowest_bits(count: int) -> int:
+    """A word with `count` bits set, from 1 up to all."""
+    return ~(-2 << (min(count, 64) - 1))
 
 
 @intrinsic

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, int32, int64, uint16, uintp
 
 from p2s.jit import inline, kernel, routine
-from p2s.jit.lanes import bits, cast, count_bits, keep_rolled, lowest_bit, where
+from p2s.jit.lanes import bits, cast, count_bits, keep_rolled, lowest_bit, lowest_bits, where
 from p2s.jit.memory import load, store, store_first
 from p2s.jit.positions import OVERRUN, append_positions
 from p2s.pointcloud.blocks import BLOCK, FINITE, aligned, distances
@@ -150,7 +150,7 @@ def _measure_members(
 def _rank(members: np.ndarray, count: int) -> None:
     """Sort up to a block of slots by distance. A point's rank is the number that go before it."""
     squares, slots, last = members[0], members[1], members.shape[1] - BLOCK
-    everyone, real = load(squares, 0, BLOCK), ~(-2 << count - 1)
+    everyone, real = load(squares, 0, BLOCK), lowest_bits(count)
     for index in range(count):
         earlier = bits(everyone == squares[index]) & ~(-1 << index)
         slots[last + count_bits(bits(everyone < squares[index]) & real | earlier)] = slots[index]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numpy import int16, int32, int64
 
 from p2s.jit import inline
-from p2s.jit.lanes import bits, cast, count_bits, keep_rolled, mask_of
+from p2s.jit.lanes import bits, cast, count_bits, keep_rolled, lowest_bits, mask_of
 from p2s.jit.memory import load_first, pointer, store
 from p2s.jit.vector import Vector
 from p2s.runtime.fast.tables import NONE, WORD, Record
@@ -33,12 +33,6 @@ def cells_of(node: Record, base: int) -> Cells:
     return Cells(
         *places, node.width, (node.width + WORD - 1) >> 6, node.graded != 0, node.short != 0
     )
-
-
-@inline
-def lowest_bits(count: int) -> int:
-    """A word with `count` bits set, from 1 up to all."""
-    return ~(-2 << (min(count, WORD) - 1))
 
 
 @inline

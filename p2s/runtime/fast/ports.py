@@ -3,11 +3,11 @@
 from numpy import float32, int32, uint8
 
 from p2s.jit import inline, routine
-from p2s.jit.lanes import bits, cast, full, greatest, keep_rolled, least, mask_of, rint
+from p2s.jit.lanes import bits, cast, full, greatest, keep_rolled, least, lowest_bits, mask_of, rint
 from p2s.jit.memory import load, load_first, pointer, prefetch, store_first
 from p2s.jit.vector import Vector, maximum, minimum
 from p2s.program.host_neurons import Dynamics, advance
-from p2s.runtime.fast.cells import cells_of, get_values, lowest_bits, put_values, put_word
+from p2s.runtime.fast.cells import cells_of, get_values, put_values, put_word
 from p2s.runtime.fast.digits import digits_of, put_digits
 from p2s.runtime.fast.pools import union
 from p2s.runtime.fast.tables import BYTES, CURRENTS, FLOATS, INTEGERS, WORD, Record

@@ -20,8 +20,8 @@ def aligned(values: np.ndarray) -> np.ndarray:
     return copy
 
 
-def padded(values: np.ndarray, *shape: int, fill: int = 0) -> np.ndarray:
-    whole = np.full(shape, fill, values.dtype)
+def padded(values: np.ndarray, *shape: int) -> np.ndarray:
+    whole = np.zeros(shape, values.dtype)
     whole[tuple(map(slice, values.shape))] = values
     return whole
 
@@ -53,6 +53,6 @@ def product_quads(weight: np.ndarray, width: int) -> np.ndarray:
     return np.reshape(digits, (len(digits), -1, lanes, quads, 4)).transpose(1, 0, 3, 2, 4)
 
 
-def by_word(values: np.ndarray, width: int, fill: int = 0) -> np.ndarray:
+def by_word(values: np.ndarray, width: int) -> np.ndarray:
     """An int32 for each channel, where a narrow node's are repeated to fill a word."""
-    return np.resize(padded(values.astype(np.int32), width, fill=fill), max(width, WORD))
+    return np.resize(padded(values.astype(np.int32), width), max(width, WORD))
