@@ -1,5 +1,6 @@
 """The processes that `torchrun` started for one job, or this process alone."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +48,8 @@ def join(device: str = "auto") -> Iterator[Group]:
     starts = distributed.is_available() and distributed.is_torchelastic_launched()
     starts = starts and not distributed.is_initialized()
     if starts:
+        # Torch would import this later, and its default arguments would then keep the group alive.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
     try:
         if distributed.is_available() and distributed.is_initialized():

@@ -227,14 +227,21 @@ def test_a_run_that_cannot_work_says_why(run, folder, tmp_path):
     assert not (tmp_path / "m.pt").exists()
 
 
-def test_two_processes_report_what_one_finds(folder, tmp_path):
+def in_two_processes(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting]
-    command += ["-m", "p2s", "train", folder / "small.toml", folder / "data", "--device=cpu"]
-    done = subprocess.run([*command, "-o", tmp_path / "m.pt", "--json"], capture_output=True)
+    done = subprocess.run([*command, *arguments], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    reported, model = json.loads(done.stdout), load_model(tmp_path / "m.pt")
+    return done.stdout
+
+
+def test_two_processes_report_what_one_finds(folder, tmp_path):
+    inputs = folder / "small.toml", folder / "data"
+    output = in_two_processes(
+        "-m", "p2s", "train", *inputs, "--device=cpu", "-o", tmp_path / "m.pt", "--json"
+    )
+    reported, model = json.loads(output), load_model(tmp_path / "m.pt")
 
     alone = Group(CPU)
     _, split = training_splits(open_dataset(folder / "data"), model.preprocessing, 0.25)
@@ -242,3 +249,25 @@ def test_two_processes_report_what_one_finds(folder, tmp_path):
     metrics = validate(model, layers, Batches(split, model, alone.device), 8, alone)
     assert reported["processes"] == 2 and len(split) == 9
     assert {key: reported[f"validation_{key}"] for key in metrics} == pytest.approx(metrics)
+
+
+WATCHING_THE_GROUP = """
+import gc, sys, weakref
+from torch import distributed
+from p2s.training.recipe import load_recipe
+from p2s.training.trainer import train
+
+gc.disable()
+recipe, data, output = sys.argv[1:]
+groups = []
+watch = lambda *_: groups.append(weakref.ref(distributed.group.WORLD))
+train(load_recipe(recipe), data, output, device="cpu", watch=watch)
+print(*(group() is None for group in groups[:1]))
+"""
+
+
+def test_the_process_group_ends_with_the_run(folder, tmp_path):
+    """If it lives on, so do its threads, and now and then one aborts the process as Python ends."""
+    (tmp_path / "script.py").write_text(WATCHING_THE_GROUP)
+    inputs = folder / "small.toml", folder / "data"
+    assert in_two_processes(tmp_path / "script.py", *inputs, tmp_path / "m.pt").split() == [b"True"]
