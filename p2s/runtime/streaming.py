@@ -1,20 +1,19 @@
-"""Overlapping the stages of a stream on threads, in order and in bounded memory."""
+"""Drawing a stream's items on a thread, in order and in bounded memory."""
 
+import atexit
+import ctypes
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+import time
+from collections.abc import Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
-Done = TypeVar("Done")
 
-
-@dataclass(frozen=True)
-class _End:
-    error: BaseException | None = None
+PATIENCE_SECONDS = 0.5
+"""How long Python's exit waits for a source to finish its item, and again once interrupted."""
 
 
 def ready_batches(items: Iterable[Item], most: int) -> Generator[list[Item], None, None]:
@@ -23,33 +22,17 @@ def ready_batches(items: Iterable[Item], most: int) -> Generator[list[Item], Non
     It never waits for a batch to fill, so a fast source gets throughput and a live one low latency.
     At most `most` + 1 items are drawn ahead. An error in the source is raised in its place.
     """
-    arrived: queue.Queue[Item | _End] = queue.Queue(most)
-    abandoned = threading.Event()
-
-    def draw() -> None:
-        end = _End()
-        try:
-            for item in items:
-                if not abandoned.is_set():
-                    arrived.put(item)
-                if abandoned.is_set():
-                    return
-        except BaseException as error:
-            end = _End(error)
-        if not abandoned.is_set():
-            arrived.put(end)
-
-    # A daemon, because a sensor may block for ever and must not keep the process alive.
-    threading.Thread(target=draw, name="p2s-source", daemon=True).start()
+    source = _Source(items, most)
+    source.start()
     try:
         while True:
             batch: list[Item] = []
-            item = arrived.get()
+            item = source.arrived.get()
             while not isinstance(item, _End):
                 batch.append(item)
-                if len(batch) == most or arrived.empty():
+                if len(batch) == most or source.arrived.empty():
                     break
-                item = arrived.get()
+                item = source.arrived.get()
             if batch:
                 yield batch
             if isinstance(item, _End):
@@ -57,24 +40,53 @@ def ready_batches(items: Iterable[Item], most: int) -> Generator[list[Item], Non
                     raise item.error
                 return
     finally:
-        abandoned.set()
+        source.abandon()
+
+
+@dataclass(frozen=True)
+class _End:
+    error: BaseException | None = None
+
+
+class _Source(threading.Thread, Generic[Item]):
+    """A daemon, because a sensor may block for ever and must not keep the process alive."""
+
+    def __init__(self, items: Iterable[Item], most: int) -> None:
+        super().__init__(name="p2s-source", daemon=True)
+        self.items, self.abandoned = items, False
+        self.arrived: queue.Queue[Item | _End] = queue.Queue(most)
+
+    def run(self) -> None:
+        end = _End()
+        try:
+            for item in self.items:
+                if not self.abandoned:
+                    self.arrived.put(item)
+                if self.abandoned:
+                    return
+        except BaseException as error:
+            end = _End(error)
+        if not self.abandoned:
+            self.arrived.put(end)
+
+    def abandon(self) -> None:
+        self.abandoned = True
         with suppress(queue.Empty):
-            arrived.get_nowait()  # makes room for a source that is waiting to hand over an item
+            self.arrived.get_nowait()  # makes room for an item that waits to be handed over
+
+    def interrupt(self) -> None:
+        """Raise `SystemExit` in the thread as soon as it is back in Python code."""
+        thread = ctypes.c_ulong(self.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
 
 
-def ordered_map(
-    work: Callable[[Item], Done], items: Iterable[Item], workers: int = 1
-) -> Generator[Done, None, None]:
-    """`map`, with `workers` items in work at once while the next is drawn and the last is used.
-
-    Closing the result drops the items that wait, and returns once those in work are finished.
-    """
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="p2s-work")
-    try:
-        started = (pool.submit(work, item) for item in items)
-        with closing(ready_batches(started, workers)) as batches:
-            for batch in batches:
-                for future in batch:
-                    yield future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+@atexit.register
+def _stop_sources() -> None:
+    """Python aborts if a daemon returns from C++ code, such as torch, while it is ending."""
+    for stop in (_Source.abandon, _Source.interrupt):
+        sources = [each for each in threading.enumerate() if isinstance(each, _Source)]
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for source in sources:
+            stop(source)
+        for source in sources:
+            source.join(deadline - time.monotonic())

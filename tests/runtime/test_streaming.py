@@ -1,11 +1,13 @@
 import itertools
 import queue
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
 
-from p2s.runtime.streaming import ordered_map, ready_batches
+from p2s.runtime.streaming import ready_batches
 
 
 def wait_for(condition):
@@ -16,26 +18,20 @@ def wait_for(condition):
     return False
 
 
-def test_work_overlaps_and_results_keep_their_order():
-    second_done = threading.Event()
-
-    def work(number):
-        if number == 0:
-            assert second_done.wait(30)
-        second_done.set()
-        return -number
-
-    assert list(ordered_map(work, range(200), workers=2)) == [-n for n in range(200)]
+def test_items_keep_their_order_in_batches_of_bounded_size():
+    batches = list(ready_batches(range(200), 7))
+    assert list(itertools.chain(*batches)) == list(range(200))
+    assert max(map(len, batches)) <= 7
 
 
 def test_a_live_source_gets_each_result_before_its_next_item():
     sensor = queue.Queue()
-    results = ordered_map(sum, ready_batches(iter(sensor.get, None), 32), workers=2)
+    batches = ready_batches(iter(sensor.get, None), 32)
     for number in range(20):
         sensor.put(number)
-        assert next(results) == number
+        assert next(batches) == [number]
     sensor.put(None)
-    assert list(results) == []
+    assert list(batches) == []
 
 
 def test_an_endless_source_is_drawn_only_a_little_ahead_and_let_go():
@@ -54,10 +50,39 @@ def test_errors_come_in_their_place():
         yield from (1, 2)
         raise KeyError("unplugged")
 
-    for results, error in (
-        (ordered_map(lambda n: 2 // n, source()), KeyError),
-        (ordered_map(lambda n: 2 // n, [1, 2, 0, 4], workers=3), ZeroDivisionError),
-    ):
-        assert [next(results), next(results)] == [2, 1]
-        with pytest.raises(error):
-            next(results)
+    items = itertools.chain.from_iterable(ready_batches(source(), 4))
+    assert [next(items), next(items)] == [1, 2]
+    with pytest.raises(KeyError):
+        next(items)
+
+
+LEAVING_EARLY = """
+import threading
+from p2s.runtime.streaming import ready_batches
+
+busy = threading.Event()
+
+def source():
+    yield 0
+    {work}
+
+batches = ready_batches(source(), 1)
+next(batches)
+busy.wait()
+{ending}
+"""
+IN_TORCH = "import torch; busy.set()\n    while True: torch.rand(200_000).sort()"
+
+
+@pytest.mark.parametrize(
+    ("work", "ending"),
+    [
+        pytest.param(IN_TORCH + "; yield 1", "batches.close()", id="closed"),
+        pytest.param(IN_TORCH, "", id="open, with a slow item"),
+        pytest.param("busy.set(); threading.Event().wait()", "", id="blocked for ever"),
+    ],
+)
+def test_python_ends_cleanly_while_a_source_is_at_work(work, ending):
+    script = LEAVING_EARLY.format(work=work, ending=ending)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
