@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from devices import needs_gpu
+from devices import every_device, needs_gpu
 from paper_equations import ball, barycentres, bn, cb, fc, lively, numbers, random_clouds, rep, sn
 from scipy.spatial.distance import pdist
 
@@ -207,6 +207,14 @@ def test_the_gpu_aggregates_as_the_host_does(width):
 
     ours = outcome(Neighbourhood(*(each.cuda() for each in around)), features.cuda(), kernel.cuda())
     torch.testing.assert_close(ours, outcome(around, features, kernel), rtol=1e-4, atol=1e-4)
+
+
+@every_device
+def test_pooling_neighbours_keeps_a_nan(device):
+    features = torch.tensor([[[1.0, 1.0], [torch.nan, 3.0], [2.0, 2.0]]], device=device)
+    points, indices = torch.zeros(3, 3), torch.tensor([[0, 1, 2], [0, 2, -1]], dtype=torch.int32)
+    around = Neighbourhood(*(each.to(device) for each in (points, points[:2], indices)))
+    assert around.pool(features, mean=False).nan_to_num(-1).tolist() == [[[-1, 3], [2, 2]]]
 
 
 def test_every_weight_gets_a_gradient():

@@ -122,6 +122,12 @@ def _correlate(
         tl.store(sums, totals, real)
 
 
+@triton.jit
+def _higher(first: tensor, second: tensor) -> Any:
+    """Keeps a NaN, as torch does and `tl.max` does not."""
+    return tl.maximum(first, second, tl.PropagateNan.ALL)
+
+
 @_ragged
 def _pool(
     size: tensor, channels: tensor, width: constexpr, limit: constexpr, features: tensor,
@@ -133,7 +139,7 @@ def _pool(
     for first in range(0, limit, SPAN):
         at, inside = _places(_neighbours(indices, first, limit), size, channels, width)
         values = tl.where(inside, read(features + at, inside), -float("inf"))
-        highest = tl.maximum(best, tl.max(values, 0, keep_dims=True))
+        highest = _higher(best, tl.reduce(values, 0, _higher, keep_dims=True))
         reached = tl.sum((values == highest).to(tl.float32), 0, keep_dims=True)
         best, count = highest, tl.where(highest > best, 0, count) + reached
     if spread is None:

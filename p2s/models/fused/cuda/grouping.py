@@ -80,6 +80,19 @@ def _places(
 
 
 @triton.jit
+def _centres(
+    rows: tensor, channels: tensor, height: constexpr, width: constexpr, features: tensor,
+    centres: tensor, sources: constexpr, points: tensor,
+) -> Any:  # fmt: skip
+    """This program's tile, its groups, which are real, and the centres' places and features."""
+    centre, column, inside = tile(tl.program_id(0), rows, channels, height, width)
+    group, real = _cloud(0) * rows + centre, centre < rows
+    homes = _places(centres + group, real, sources, points, channels, column)
+    owns = [read(features + home, inside) for home in homes]
+    return centre, column, inside, group, real, homes, owns
+
+
+@triton.jit
 def _offsets(features: tensor, places: tl.tuple, owns: tl.tuple, inside: tensor) -> Any:
     offsets: tl.tuple = ()
     for source in tl.static_range(len(owns)):
@@ -162,10 +175,9 @@ def _offset_sums(
     centres: tensor, near: tensor, sources: constexpr, points: tensor, members: constexpr,
     sums: tensor,
 ) -> None:  # fmt: skip
-    centre, column, inside = tile(tl.program_id(0), rows, channels, height, width)
-    group, real = _cloud(0) * rows + centre, centre < rows
-    homes = _places(centres + group, real, sources, points, channels, column)
-    owns = [read(features + home, inside) for home in homes]
+    _, column, inside, group, real, _, owns = _centres(
+        rows, channels, height, width, features, centres, sources, points
+    )
     firsts = [tl.zeros_like(own) for own in owns]
     seconds = firsts
     for member in tl.range(members, loop_unroll_factor=2):
@@ -182,10 +194,9 @@ def _group(
     gain: tensor, shift: tensor, steps: constexpr, settings: tl.tuple, surrogate: constexpr,
     out: tensor,
 ) -> None:  # fmt: skip
-    centre, column, inside = tile(tl.program_id(0), rows, channels, height, width)
-    group, real = _cloud(0) * rows + centre, centre < rows
-    homes = _places(centres + group, real, sources, points, channels, column)
-    owns = [read(features + home, inside) for home in homes]
+    centre, column, inside, group, real, _, owns = _centres(
+        rows, channels, height, width, features, centres, sources, points
+    )
     gains, shift = _gains(gain, sources, channels, width), by_channel(shift, 0, channels, width)
     own_spikes = fire(_held(owns, steps), settings, surrogate)
     for member in range(members):
@@ -205,10 +216,9 @@ def _gradient_sums(
     gain: tensor, shift: tensor, steps: constexpr, settings: tl.tuple, surrogate: constexpr,
     grad: tensor, sums: tensor,
 ) -> None:  # fmt: skip
-    centre, column, inside = tile(tl.program_id(0), rows, channels, height, width)
-    group, real = _cloud(0) * rows + centre, centre < rows
-    homes = _places(centres + group, real, sources, points, channels, column)
-    owns = [read(features + home, inside) for home in homes]
+    centre, column, inside, group, real, _, owns = _centres(
+        rows, channels, height, width, features, centres, sources, points
+    )
     gains, shift = _gains(gain, sources, channels, width), by_channel(shift, 0, channels, width)
     firsts = [tl.zeros_like(own) for own in owns]
     seconds = firsts
@@ -230,10 +240,9 @@ def _ungroup(
     gain: tensor, shift: tensor, steps: constexpr, settings: tl.tuple, surrogate: constexpr,
     grad: tensor, slope: tensor, bias: tensor, out: tensor,
 ) -> None:  # fmt: skip
-    centre, column, inside = tile(tl.program_id(0), rows, channels, height, width)
-    group, real = _cloud(0) * rows + centre, centre < rows
-    homes = _places(centres + group, real, sources, points, channels, column)
-    owns = [read(features + home, inside) for home in homes]
+    centre, column, inside, group, real, homes, owns = _centres(
+        rows, channels, height, width, features, centres, sources, points
+    )
     gains, shift = _gains(gain, sources, channels, width), by_channel(shift, 0, channels, width)
     given = [tl.zeros_like(own) for own in owns]
     of_own_spikes = _held(given, steps)
