@@ -43,6 +43,11 @@ class _Linear(nn.Linear):
         return mixed if self.bias is None else mixed + self.bias
 
 
+def runs_as(module: object, kind: type[nn.Module]) -> bool:
+    """Whether `module` is a `kind` with that class's `forward`, so that a kernel may stand in."""
+    return isinstance(module, kind) and type(module).forward is kind.forward
+
+
 def _alike(first: Tensor, second: Tensor) -> bool:
     return (first.shape, first.dtype) == (second.shape, second.dtype)
 
@@ -61,7 +66,7 @@ class LinearNorm(nn.Module):
         Both train faster that way, and in less memory.
         """
         mixed = self.mix(values)
-        if isinstance(then, LIF):
+        if isinstance(then, LIF) and self._may_skip_norm():
             return then(mixed, self.norm)
         if isinstance(then, Tensor) and self.fuses(mixed) and _alike(then, mixed):
             return Membrane.holding(then).total(mixed, self.norm)
@@ -72,9 +77,10 @@ class LinearNorm(nn.Module):
 
     def fuses(self, values: Tensor) -> bool:
         """Whether a `Membrane` can stand in for the norm, on values such as these."""
-        return (
-            self.training and isinstance(self.norm, Norm | None) and fused.takes(values, self.norm)
-        )
+        return self.training and self._may_skip_norm() and fused.takes(values, self.norm)
+
+    def _may_skip_norm(self) -> bool:
+        return self.norm is None or (runs_as(self.norm, Norm) and not has_hooks(self.norm))
 
     def mix(self, values: Tensor) -> Tensor:
         """The linear map alone."""
@@ -98,9 +104,9 @@ class LinearNorm(nn.Module):
 
 def chain_fuses(layers: Sequence[LinearNorm], neurons: Sequence[nn.Module], values: Tensor) -> bool:
     """Whether `fire_chain` applies."""
-    if not all(isinstance(layer, LinearNorm) and layer.fuses(values) for layer in layers):
+    if not all(runs_as(layer, LinearNorm) and layer.fuses(values) for layer in layers):
         return False
-    return all(type(neuron).forward is LIF.forward for neuron in neurons)
+    return all(runs_as(neuron, LIF) for neuron in neurons)
 
 
 def has_hooks(*modules: nn.Module) -> bool:

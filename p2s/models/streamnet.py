@@ -14,7 +14,15 @@ from p2s.errors import ModelError
 from p2s.models.fused import on_triton
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, nearest
-from p2s.models.layers import LinearNorm, Norm, chain_fuses, fire_chain, has_hooks, repeat_steps
+from p2s.models.layers import (
+    LinearNorm,
+    Norm,
+    chain_fuses,
+    fire_chain,
+    has_hooks,
+    repeat_steps,
+    runs_as,
+)
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
 from p2s.models.surrogates import SurrogateName
@@ -105,11 +113,12 @@ class StreamNet(Network):
         return self.head(torch.log1p(counts.sum(0)))
 
     def _encode(self, spikes: Tensor) -> Tensor:
-        layers: list[Any] = [self.join, *(shortcut.layer for shortcut in self.shortcuts)]
-        neurons: list[Any] = [*(shortcut.neuron for shortcut in self.shortcuts), self.neuron]
-        skipped = self.join, self.shortcuts, self.neuron
-        if chain_fuses(layers, neurons, spikes) and not has_hooks(*skipped):
-            return fire_chain(layers, neurons, spikes)[0]
+        if all(runs_as(shortcut, Shortcut) for shortcut in self.shortcuts):
+            layers: list[Any] = [self.join, *(shortcut.layer for shortcut in self.shortcuts)]
+            neurons: list[Any] = [*(shortcut.neuron for shortcut in self.shortcuts), self.neuron]
+            skipped = self.join, self.shortcuts, self.neuron
+            if chain_fuses(layers, neurons, spikes) and not has_hooks(*skipped):
+                return fire_chain(layers, neurons, spikes)[0]
         membrane = self.join(spikes)
         for shortcut in self.shortcuts:
             membrane = shortcut(membrane)
@@ -119,9 +128,10 @@ class StreamNet(Network):
         if not (self.training and self.config.patch_dropout):
             return spikes.sum(-2)
         draws = torch.rand(spikes.shape[1:3], device=spikes.device)
-        kept = (draws >= self.config.patch_dropout * torch.rand_like(draws[:, :1])).float()
+        wide = torch.promote_types(spikes.dtype, torch.float32)
+        kept = (draws >= self.config.patch_dropout * torch.rand_like(draws[:, :1])).to(wide)
         weights = kept / kept.mean(-1, keepdim=True).clamp(min=1e-6)
-        return (weights[:, None] @ spikes).squeeze(-2).float()
+        return (weights[:, None] @ spikes).squeeze(-2).to(wide)
 
 
 def make_neuron(config: StreamNetConfig) -> nn.Module:

@@ -14,7 +14,6 @@ from p2s.errors import ModelError
 from p2s.models import IF, LIF, LinearNorm, Norm, farthest_points, fused, nearest
 from p2s.models.fused.cpu.products import as_bits
 from p2s.models.fused.membrane import max_pool
-from p2s.models.layers import chain_fuses
 from p2s.models.spikenet import SpikeNetConfig
 from p2s.models.spikenet.blocks import Residual
 from p2s.models.spikenet.encoder import GAM, Level, Stage
@@ -117,7 +116,7 @@ def test_a_stage_from_grouping_to_pooling(shape, neighbours, folded, device):
     stage = Stage(config, shape[-1], 9, first=len(shape) == 3)
     for layer in stage.local.maps if folded else ():
         layer.fold()
-    assert chain_fuses(stage.local.maps, stage.local.neurons, torch.ones(shape, requires_grad=True))
+    assert stage.local.fuses(torch.ones(shape, requires_grad=True))
     compare_on_points(stage, torch.randn(shape), device)
 
 
@@ -142,6 +141,7 @@ def chained(kind):
     network = StreamNet(StreamNetConfig(patches=8, neighbours=0, width=8), 3, 2)
     clouds, shortcut = torch.randn(2, 20, 3), network.shortcuts[0]
     parts = [network.join, shortcut, shortcut.neuron, shortcut.layer, network.neuron]
+    parts.insert(0, network.patch_code.output.norm)
     return lambda: network(clouds), parts
 
 

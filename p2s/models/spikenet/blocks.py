@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from p2s.models.layers import LinearNorm, fire_chain
+from p2s.models.layers import LinearNorm, chain_fuses, fire_chain, runs_as
 from p2s.models.spikenet.attention import SVMT
 from p2s.models.spikenet.config import BlockName, EncoderConfig
 
@@ -64,6 +64,15 @@ class DSSR(nn.Sequential):
     @property
     def maps(self) -> list[Any]:
         return [block.get_submodule("maps.0") for block in self]
+
+    def fuses(self, values: Tensor) -> bool:
+        """Whether `pool` applies: one layer, then shortcuts around one layer each."""
+        blocks: list[Any] = list(self)
+        as_built = len(blocks) > 0 and all(
+            runs_as(block, Residual if index else SpikingConv) and len(block.maps) == 1
+            for index, block in enumerate(blocks)
+        )
+        return as_built and chain_fuses(self.maps, self.neurons, values)
 
     def pool(self, spikes: Tensor) -> Tensor:
         """The output's maximum over points, given the first neurons' spikes. For training."""

@@ -10,7 +10,7 @@ from p2s.models import fused
 from p2s.models.fused.grouping import Group
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
-from p2s.models.layers import chain_fuses, has_hooks
+from p2s.models.layers import has_hooks, runs_as
 from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import DSSR, conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
@@ -76,7 +76,7 @@ class Stage(nn.Module):
 
     def forward(self, level: Level) -> Level:
         local: Any = self.local
-        fuses = isinstance(local, DSSR) and chain_fuses(local.maps, local.neurons, level.features)
+        fuses = runs_as(self.group, GAM) and runs_as(local, DSSR) and local.fuses(level.features)
         if fuses and not has_hooks(self.group, local):
             centres, spikes = self.group.fire(level, self.config.steps, local.neurons[0].dynamics)
             return Level(centres, self.pooled(local.pool(spikes)))
