@@ -11,9 +11,14 @@ GPU_POINTS = 1 << 15
 """Larger clouds go to the host's kernels, which prune."""
 
 
+def gpu_holds(clouds: Tensor) -> bool:
+    """Whether the GPU's geometry kernels take `clouds` [B, N, ...]."""
+    return on_triton(clouds) and clouds.dtype == torch.float32 and clouds.shape[1] <= GPU_POINTS
+
+
 def _stays_on_gpu(clouds: Tensor, count: int) -> bool:
-    fits = clouds.dim() == 3 and clouds.shape[2] == 3 and count <= clouds.shape[1] <= GPU_POINTS
-    return on_triton(clouds) and clouds.dtype == torch.float32 and fits
+    fits = clouds.dim() == 3 and clouds.shape[2] == 3 and count <= clouds.shape[1]
+    return fits and gpu_holds(clouds)
 
 
 @opaque("farthest_points")

@@ -48,13 +48,13 @@ class Groups(NamedTuple):
 HAS_TRITON = find_spec("triton") is not None
 
 
-def takes(values: Tensor, *norms: nn.BatchNorm1d | None) -> bool:
+def takes(values: Tensor, norm: nn.BatchNorm1d | None = None) -> bool:
     """Whether the kernels apply. Inference, tracing and other devices use plain operators."""
     if torch.compiler.is_compiling() or not values.requires_grad or not torch.is_grad_enabled():
         return False
     if values.dim() < 2 or values.numel() <= values.shape[-1]:
         return False
-    if not all(n is None or (n.training and n.affine and n.momentum is not None) for n in norms):
+    if norm is not None and not (norm.training and norm.affine and norm.momentum is not None):
         return False
     return on_triton(values) or on_numba(values)
 

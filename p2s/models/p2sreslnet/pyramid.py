@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from p2s.models.fused import kernels, on_triton
-from p2s.models.geometry import GPU_POINTS
+from p2s.models.fused import kernels
+from p2s.models.geometry import gpu_holds
 from p2s.models.p2sreslnet.config import P2SResLNetConfig
 from p2s.models.p2sreslnet.operators import Neighbourhood, grid_subsample, radius_neighbours
 from p2s.pointcloud.grid import CELLS_FROM_ORIGIN
@@ -52,6 +52,4 @@ def build_pyramid(clouds: Tensor, config: P2SResLNetConfig) -> Pyramid:
 
 def _stays_on_gpu(clouds: Tensor, cell: float) -> bool:
     """The host takes large clouds, and refuses those that lie too far out."""
-    if not (on_triton(clouds) and clouds.dtype == torch.float32 and clouds.shape[1] <= GPU_POINTS):
-        return False
-    return bool(clouds[..., :3].abs().max() < CELLS_FROM_ORIGIN * cell)
+    return gpu_holds(clouds) and bool(clouds[..., :3].abs().max() < CELLS_FROM_ORIGIN * cell)

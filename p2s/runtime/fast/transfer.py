@@ -105,6 +105,8 @@ class Transfer:
         outputs = [np.empty((s, rows // period, c), dtype) for s, period, c, dtype in self._outlets]
         job = Job(plan, self._ports, len(inputs), arrays + outputs, ends)
         if job.run(counts, workers):
+            if not plan.nodes["short"].any():
+                return None
             counts[:] = 0
             job = job._replace(plan=self._planned(shortens=False))
             if job.run(counts, workers):

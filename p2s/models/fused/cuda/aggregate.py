@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from triton.language import constexpr, tensor
 
-from p2s.models.fused.cuda.tiles import columns, read
+from p2s.models.fused.cuda.tiles import columns, read, tile_width
 
 SPAN, WIDEST = tl.constexpr(16), 64
 
@@ -63,7 +63,7 @@ class MaxPool(torch.autograd.Function):
 
 def _launch(kernel: Any, features: Tensor, results: Tensor, indices: Tensor, *rest: Any) -> None:
     (steps, size, channels), (queries, limit) = features.shape, indices.shape
-    width = min(max(triton.next_power_of_2(channels), 16), WIDEST)
+    width = tile_width(channels, WIDEST)
     with torch.cuda.device_of(features):
         kernel[queries, -(-channels // width), steps](
             size, channels, width, limit, features, results, indices, *rest, num_warps=1

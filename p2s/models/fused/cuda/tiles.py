@@ -16,12 +16,16 @@ tiled = triton.jit(do_not_specialize=["rows"])  # ragged networks change it at e
 """For a kernel that takes `rows, channels, height, width` first."""
 
 
+def tile_width(channels: int, widest: int = WIDEST) -> int:
+    return min(max(triton.next_power_of_2(channels), 16), widest)
+
+
 class Tiling:
     """Tiles of `size` values. With `programs`, about that many share them out, by rows."""
 
     def __init__(self, shape: Sequence[int], size: int, programs: int = 1 << 31) -> None:
         rows, channels = shape
-        width = min(max(triton.next_power_of_2(channels), 16), WIDEST)
+        width = tile_width(channels)
         self.sizes = rows, channels, size // width, width
         self.across = -(-channels // width)
         self.down = min(-(-rows * width // size), max(programs // self.across, 1))
