@@ -8,7 +8,7 @@ _HOMES = {
     "IF": "neurons",
     "LIF": "neurons",
     "LinearNorm": "layers",
-    "Norm": "layers",
+    "Norm": "norm",
     "repeat_steps": "layers",
     "farthest_points": "geometry",
     "gather": "geometry",

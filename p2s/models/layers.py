@@ -7,22 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from p2s.models import fused
+from p2s.models.fused import runs_as
 from p2s.models.fused.membrane import Membrane
 from p2s.models.neurons import LIF
+from p2s.models.norm import Norm, norm_fuses
 from p2s.models.opaque import exporting
-
-
-class Norm(nn.BatchNorm1d):
-    """Batch norm over every axis but the last. A negative `bias` starts neurons firing sparsely."""
-
-    def __init__(self, channels: int, bias: float = 0.0) -> None:
-        super().__init__(channels)
-        nn.init.constant_(self.bias, bias)
-
-    def forward(self, values: Tensor) -> Tensor:
-        if fused.takes(values, self):
-            return Membrane().total(values, self)
-        return super().forward(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
 
 class _Linear(nn.Linear):
@@ -43,11 +32,6 @@ class _Linear(nn.Linear):
         return mixed if self.bias is None else mixed + self.bias
 
 
-def runs_as(module: object, kind: type[nn.Module]) -> bool:
-    """Whether `module` is a `kind` with that class's `forward`, so that a kernel may stand in."""
-    return isinstance(module, kind) and type(module).forward is kind.forward
-
-
 def _alike(first: Tensor, second: Tensor) -> bool:
     return (first.shape, first.dtype) == (second.shape, second.dtype)
 
@@ -66,7 +50,7 @@ class LinearNorm(nn.Module):
         Both train faster that way, and in less memory.
         """
         mixed = self.mix(values)
-        if isinstance(then, LIF) and self._may_skip_norm():
+        if isinstance(then, LIF):
             return then(mixed, self.norm)
         if isinstance(then, Tensor) and self.fuses(mixed) and _alike(then, mixed):
             return Membrane.holding(then).total(mixed, self.norm)
@@ -77,10 +61,7 @@ class LinearNorm(nn.Module):
 
     def fuses(self, values: Tensor) -> bool:
         """Whether a `Membrane` can stand in for the norm, on values such as these."""
-        return self.training and self._may_skip_norm() and fused.takes(values, self.norm)
-
-    def _may_skip_norm(self) -> bool:
-        return self.norm is None or (runs_as(self.norm, Norm) and not has_hooks(self.norm))
+        return self.training and norm_fuses(values, self.norm)
 
     def mix(self, values: Tensor) -> Tensor:
         """The linear map alone."""
@@ -107,13 +88,6 @@ def chain_fuses(layers: Sequence[LinearNorm], neurons: Sequence[nn.Module], valu
     if not all(runs_as(layer, LinearNorm) and layer.fuses(values) for layer in layers):
         return False
     return all(runs_as(neuron, LIF) for neuron in neurons)
-
-
-def has_hooks(*modules: nn.Module) -> bool:
-    """Whether a hook in `modules` waits for a call. Of them all, a chain calls only linear maps."""
-    kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
-    parts = (part for each in modules for part in each.modules() if not isinstance(part, nn.Linear))
-    return any(getattr(part, kind) for part in parts for kind in kinds)
 
 
 def fire_chain(

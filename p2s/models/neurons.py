@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from p2s.errors import ModelError
 from p2s.models import fused
 from p2s.models.fused.membrane import Membrane
+from p2s.models.norm import norm_fuses
 from p2s.models.opaque import exporting, opaque
 from p2s.models.surrogates import SURROGATES, SurrogateName
 from p2s.program import host_neurons
@@ -57,7 +58,7 @@ class LIF(nn.Module):
 
     def forward(self, current: Tensor, norm: nn.BatchNorm1d | None = None) -> Tensor:
         """Spikes for `current`, or for `norm(current)`: in training the two run as one kernel."""
-        if norm is not None and not fused.takes(current, norm):
+        if norm is not None and not norm_fuses(current, norm):
             current, norm = norm(current), None
         if fused.takes(current, norm):
             return Membrane().fire(current, norm, self.dynamics)[0]

@@ -11,20 +11,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from p2s.errors import ModelError
-from p2s.models.fused import on_triton
+from p2s.models.fused import has_hooks, on_triton, runs_as
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, nearest
-from p2s.models.layers import (
-    LinearNorm,
-    Norm,
-    chain_fuses,
-    fire_chain,
-    has_hooks,
-    repeat_steps,
-    runs_as,
-)
+from p2s.models.layers import LinearNorm, chain_fuses, fire_chain, repeat_steps
 from p2s.models.network import Config, Network
 from p2s.models.neurons import IF
+from p2s.models.norm import Norm
 from p2s.models.surrogates import SurrogateName
 
 THINNEST = 0.01

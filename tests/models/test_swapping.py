@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from p2s.models import LinearNorm, load_model
+from p2s.models import IF, LinearNorm, Norm, load_model
 from p2s.models.spikenet import SpikeNetConfig
 from p2s.models.spikenet.blocks import Residual
 from p2s.models.spikenet.encoder import Level, Stage
@@ -85,3 +85,13 @@ def test_training_follows_a_rearranged_block(change):
         stage.local[2] = copy.deepcopy(stage.local[0])
     expected = copy.deepcopy(stage).double()(Level(level.points, level.features.double()))
     torch.testing.assert_close(stage(level).features, expected.features.float(), atol=1e-4, rtol=0)
+
+
+def test_a_neuron_calls_a_norm_of_your_own():
+    values, seen = torch.randn(2, 40, 5, requires_grad=True), []
+    for swap in (Wrapped, subclassed):
+        IF()(values, own := swap(Norm(5)))
+        assert own.called
+    (hooked := Norm(5)).register_forward_hook(lambda module, *_: seen.append(module))
+    IF()(values, hooked)
+    assert seen == [hooked]

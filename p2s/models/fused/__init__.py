@@ -59,6 +59,18 @@ def takes(values: Tensor, norm: nn.BatchNorm1d | None = None) -> bool:
     return on_triton(values) or on_numba(values)
 
 
+def runs_as(module: object, kind: type[nn.Module]) -> bool:
+    """Whether `module` is a `kind` with that class's `forward`, so that a kernel may stand in."""
+    return isinstance(module, kind) and type(module).forward is kind.forward
+
+
+def has_hooks(*modules: nn.Module) -> bool:
+    """Whether a hook in `modules` waits for a call. Of them all, a chain calls only linear maps."""
+    kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+    parts = (part for each in modules for part in each.modules() if not isinstance(part, nn.Linear))
+    return any(getattr(part, kind) for part in parts for kind in kinds)
+
+
 def on_numba(values: Tensor) -> bool:
     return values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 

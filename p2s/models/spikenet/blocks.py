@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from p2s.models.layers import LinearNorm, chain_fuses, fire_chain, runs_as
+from p2s.models.fused import runs_as
+from p2s.models.layers import LinearNorm, chain_fuses, fire_chain
 from p2s.models.spikenet.attention import SVMT
 from p2s.models.spikenet.config import BlockName, EncoderConfig
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from p2s.errors import ModelError
 from p2s.models import fused
+from p2s.models.fused import has_hooks, runs_as
 from p2s.models.fused.grouping import Group
 from p2s.models.fused.membrane import max_pool
 from p2s.models.geometry import farthest_points, gather, group_affine, nearest
-from p2s.models.layers import has_hooks, runs_as
 from p2s.models.opaque import exporting
 from p2s.models.spikenet.blocks import DSSR, conv, make_block
 from p2s.models.spikenet.config import EncoderConfig
